@@ -1,0 +1,95 @@
+// Reading and building the columns that travel over the API.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/base.h"
+#include "core/time.h"
+#include "core/time_parser.h"
+#include "dimkey/v1/column.pb.h"
+
+namespace dimkey {
+
+using Columns = google::protobuf::RepeatedPtrField<v1::Column>;
+
+// Checked access, as text, to a column in any of its forms. The column must outlive the view.
+class ColumnView {
+ public:
+  // Fails if the column is in several forms, or its offsets or validity do not fit its data.
+  static absl::StatusOr<ColumnView> Of(const v1::Column& column);
+
+  const v1::Column& column() const { return *column_; }
+  size_t size() const { return size_; }
+
+  // Every byte that a row can have.
+  string_view data() const { return data_; }
+
+  // Empty for null.
+  string_view operator[](size_t row) const {
+    if (IsNull(row)) return "";
+    const auto begin = LoadAs<uint32_t>(offsets_ + row * 4);
+    return {data_.data() + begin, LoadAs<uint32_t>(offsets_ + row * 4 + 4) - begin};
+  }
+
+  // Each row as an event time, or kBadTime.
+  std::vector<Micros> EventTimes(TimeParser& times) const;
+
+ private:
+  bool IsNull(size_t row) const {
+    return validity_ != nullptr && (validity_[row / 8] >> (row % 8) & 1) == 0;
+  }
+
+  const v1::Column* column_ = nullptr;
+  std::shared_ptr<v1::Column> packed_;  // Holds the text of a column that came in another form.
+  const char* offsets_ = nullptr;
+  const char* validity_ = nullptr;
+  string_view data_;
+  size_t size_ = 0;
+};
+
+// Views of `columns`, which must all have the same number of rows.
+absl::StatusOr<std::vector<ColumnView>> ViewColumns(const Columns& columns);
+
+// As ViewColumns, for a request: also holds it to the limits on columns and rows.
+absl::StatusOr<std::vector<ColumnView>> ViewBatch(const Columns& columns);
+
+// Fails unless `numbers` can number `rows` rows.
+absl::Status CheckRowNumbers(const v1::RowNumbers& numbers, size_t rows);
+uint64_t RowNumber(const v1::RowNumbers& numbers, size_t index);
+
+// Appends a row to a packed column.
+inline void AppendText(v1::Column& column, string_view text) {
+  std::string& offsets = *column.mutable_offsets();
+  std::string& data = *column.mutable_data();
+  if (offsets.empty()) Append(offsets, BytesOf(uint32_t{0}));
+  Append(data, text);
+  Append(offsets, BytesOf(static_cast<uint32_t>(data.size())));
+}
+
+// Rows [begin, end) of a view, packed, under the same name.
+v1::Column SliceColumn(const ColumnView& view, size_t begin, size_t end);
+
+// Finds columns by name, in any letter case or spacing.
+class ColumnNames {
+ public:
+  explicit ColumnNames(std::vector<std::string> names);
+  explicit ColumnNames(const Columns& columns);
+
+  // The column called `name` or else one of `aliases`, or -1. Fails if two columns fit alike.
+  absl::StatusOr<int> Find(string_view name,
+                           const google::protobuf::RepeatedPtrField<std::string>& aliases = {}) const;
+
+  // As Find, but a missing column is an error.
+  absl::StatusOr<int> Require(
+      string_view name, const google::protobuf::RepeatedPtrField<std::string>& aliases = {}) const;
+
+  const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  std::vector<std::string> names_;
+  std::vector<std::string> folded_;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,42 @@
+// XXH3, inlined: keys are short, so a call into the shared library would cost as much as the hash.
+#pragma once
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "core/base.h"
+
+namespace dimkey {
+
+// 128 bits that stand for some bytes. All zero stands for none.
+struct Fingerprint {
+  uint64_t low = 0;
+  uint64_t high = 0;
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
+inline uint64_t Hash64(string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+// The same in every process, so it can be stored.
+inline Fingerprint FingerprintOf(string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.low64, hash.high64};
+}
+
+// The fingerprint of a sequence of byte strings.
+class Digest {
+ public:
+  void Add(string_view bytes) {
+    const Fingerprint pair[] = {state_, FingerprintOf(bytes)};
+    state_ = FingerprintOf(BytesOf(pair));
+  }
+  std::string bytes() const { return std::string(BytesOf(state_)); }
+
+ private:
+  Fingerprint state_;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,143 @@
+#include "core/key.h"
+
+#include "core/display.h"
+#include "core/limits.h"
+#include "core/value.h"
+
+namespace dimkey {
+namespace {
+
+size_t TotalSize(std::span<const string_view> parts) {
+  size_t size = 0;
+  for (const string_view part : parts) size += part.size();
+  return size;
+}
+
+std::string TrimmedText(std::span<const string_view> parts) {
+  std::vector<string_view> trimmed;
+  for (const string_view part : parts) trimmed.push_back(Trim(part));
+  return JoinKey(trimmed);
+}
+
+}  // namespace
+
+NormalisedKey KeyNormaliser::Normalise(std::span<const string_view> parts) {
+  if (TotalSize(parts) > kMaxKeyBytes) return {"", v1::MISS_REASON_MALFORMED, 0};
+  NormalisedKey key;
+  joined_.clear();
+  for (uint32_t i = 0; i < parts.size(); ++i) {
+    const CellSpec& cell = spec_.cells[i];
+    const std::optional<string_view> part = cell.type == v1::VALUE_TYPE_TEXT
+                                                ? NormaliseText(parts[i], cell.ignore, scratch_)
+                                                : StoredValue(parts[i], cell.type, times_, scratch_);
+    if (!part) return {"", v1::MISS_REASON_MALFORMED, i};
+    if (part->empty() && key.ok()) key = {"", v1::MISS_REASON_NULL, i};
+    if (parts.size() == 1) {
+      key.bytes = part->data() == parts[0].data() ? *part : arena_.Copy(*part);
+      return key;
+    }
+    if (i > 0) joined_ += kKeyPartSeparator;
+    Append(joined_, *part);
+  }
+  if (key.ok()) key.bytes = arena_.Copy(joined_);
+  return key;
+}
+
+absl::StatusOr<std::string> KeyNormaliser::NormaliseNamed(std::span<const string_view> parts) {
+  if (parts.size() != spec_.key_parts) {
+    return Invalid("the key of ", spec_.name(), " has ", spec_.key_parts, " part(s), not ",
+                   parts.size());
+  }
+  const NormalisedKey key = Normalise(parts);
+  RETURN_IF_ERROR(times_.ambiguity());
+  if (!key.ok()) return Invalid(DescribeFault(key, parts));
+  return std::string(key.bytes);
+}
+
+void KeyNormaliser::SetColumns(std::span<const ColumnView* const> columns) {
+  columns_ = columns;
+  parts_.resize(columns.size());
+  const CellSpec& first = spec_.cells[0];
+  trim_only_ = columns.size() == 1 && first.type == v1::VALUE_TYPE_TEXT &&
+               !first.ignore.Has(v1::IGNORE_CASE) && !first.ignore.Has(v1::IGNORE_SYMBOLS) &&
+               IsAscii(columns[0]->data());
+}
+
+void KeyNormaliser::NormaliseRows(size_t first, std::span<NormalisedKey> out) {
+  const ColumnView& column = *columns_[0];
+  for (size_t i = 0; i < out.size(); ++i) {
+    const string_view text = column[first + i];
+    if (trim_only_ && text.size() - 1 < kMaxKeyBytes && text.front() > ' ' && text.back() > ' ') {
+      out[i] = {text};
+      continue;
+    }
+    for (size_t part = 0; part < parts_.size(); ++part) parts_[part] = (*columns_[part])[first + i];
+    out[i] = Normalise(parts_);
+  }
+}
+
+std::string KeyNormaliser::DescribeFault(const NormalisedKey& key,
+                                         std::span<const string_view> parts) const {
+  const CellSpec& cell = spec_.cells[key.faulty_part];
+  if (key.fault == v1::MISS_REASON_NULL) return absl::StrCat("key ", cell.name, " is null");
+  if (TotalSize(parts) > kMaxKeyBytes) {
+    return absl::StrCat("the key has ", TotalSize(parts), " bytes; the limit is ", kMaxKeyBytes);
+  }
+  return absl::StrCat(DescribeBadValue(parts[key.faulty_part], cell.type), " (key ", cell.name, ")");
+}
+
+absl::StatusOr<SpecialMatches> SpecialMatches::Of(const DimensionSpec& spec) {
+  SpecialMatches matches;
+  TimeParser times(spec.zone, WithDefaults({}, spec.definition().read()));
+  KeyNormaliser normaliser(spec, times);
+  for (const v1::SpecialMember& member : spec.definition().special_members()) {
+    const SurrogateKey own = member.surrogate_key();
+    if (member.matches_null()) {
+      if (matches.null_) return Invalid("two special members have matches_null");
+      matches.null_ = own;
+    }
+    for (const std::string& text : member.matches()) {
+      ASSIGN_OR_RETURN(const std::vector<std::string> owned, SplitKey(text, spec.key_parts));
+      const std::vector<string_view> parts(owned.begin(), owned.end());
+      const NormalisedKey key = normaliser.Normalise(parts);
+      // "-" with `ignore: [symbols]` normalises to nothing, so it too is matched by its text.
+      const auto added = key.ok() ? matches.by_key_.emplace(key.bytes, own)
+                                  : matches.by_text_.emplace(TrimmedText(parts), own);
+      if (added.first->second != own) return Invalid("two special members match ", Quoted(text));
+    }
+  }
+  return matches;
+}
+
+std::optional<SurrogateKey> SpecialMatches::Find(const NormalisedKey& key,
+                                                 std::span<const string_view> parts) const {
+  if (key.ok()) {
+    if (const auto found = by_key_.find(key.bytes); found != by_key_.end()) return found->second;
+  } else if (const auto found = by_text_.find(TrimmedText(parts)); found != by_text_.end()) {
+    return found->second;
+  }
+  return key.fault == v1::MISS_REASON_NULL ? null_ : std::nullopt;
+}
+
+absl::StatusOr<std::vector<std::string>> SplitKey(string_view text, size_t parts) {
+  if (parts == 1) return std::vector<std::string>{std::string(text)};
+  std::vector<std::string> fields(1);
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"' && quoted && text.substr(i, 2) == "\"\"") {
+      fields.back() += text[i++];
+    } else if (text[i] == '"' && (quoted || fields.back().empty())) {
+      quoted = !quoted;
+    } else if (text[i] == ',' && !quoted) {
+      fields.emplace_back();
+    } else {
+      fields.back() += text[i];
+    }
+  }
+  if (quoted || fields.size() != parts) {
+    return Invalid(Quoted(text), " is not a key of ", parts, " parts written as a CSV row");
+  }
+  return fields;
+}
+
+}  // namespace dimkey

@@ -1,0 +1,86 @@
+// Business keys in the one form that the store compares.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/arena.h"
+#include "core/base.h"
+#include "core/column.h"
+#include "core/dimension_spec.h"
+#include "core/time_parser.h"
+#include "dimkey/v1/lookup.pb.h"
+
+namespace dimkey {
+
+// A normalised key is its parts as UTF-8, joined by a byte that UTF-8 never has, so composite keys
+// cannot collide. Integers and dates are in their standard spelling.
+inline constexpr char kKeyPartSeparator = '\xFF';
+
+struct NormalisedKey {
+  string_view bytes;
+  // Unspecified if the key is usable; otherwise null or malformed.
+  v1::MissReason fault = v1::MISS_REASON_UNSPECIFIED;
+  uint32_t faulty_part = 0;
+
+  bool ok() const { return fault == v1::MISS_REASON_UNSPECIFIED; }
+};
+
+// Results point into the input or into the normaliser, and last until Clear.
+class KeyNormaliser {
+ public:
+  KeyNormaliser(const DimensionSpec& spec, TimeParser& times) : spec_(spec), times_(times) {}
+
+  // REQUIRES: one part for each of the dimension's key parts.
+  NormalisedKey Normalise(std::span<const string_view> parts);
+
+  // As Normalise, for a key that a user names; one that is unusable is an error.
+  absl::StatusOr<std::string> NormaliseNamed(std::span<const string_view> parts);
+
+  // Says which columns the next calls of NormaliseRows read.
+  void SetColumns(std::span<const ColumnView* const> columns);
+  // Sets out[i] to the key of row first + i.
+  void NormaliseRows(size_t first, std::span<NormalisedKey> out);
+
+  // Why the key of `parts` is unusable.
+  std::string DescribeFault(const NormalisedKey& key, std::span<const string_view> parts) const;
+
+  void Clear() { arena_.Clear(); }
+
+ private:
+  const DimensionSpec& spec_;
+  TimeParser& times_;
+  std::span<const ColumnView* const> columns_;
+  bool trim_only_ = false;  // One column of ASCII, with nothing to fold.
+  std::vector<string_view> parts_;
+  std::string scratch_;
+  std::string joined_;
+  Arena arena_;
+};
+
+// The values that stand for a dimension's special members.
+class SpecialMatches {
+ public:
+  // Fails if a value would stand for two.
+  static absl::StatusOr<SpecialMatches> Of(const DimensionSpec& spec);
+
+  bool empty() const { return by_key_.empty() && by_text_.empty() && !null_; }
+
+  std::optional<SurrogateKey> Find(const NormalisedKey& key,
+                                   std::span<const string_view> parts) const;
+
+  // The matches that are well-formed keys, normalised.
+  const absl::flat_hash_map<std::string, SurrogateKey>& keys() const { return by_key_; }
+
+ private:
+  absl::flat_hash_map<std::string, SurrogateKey> by_key_;
+  absl::flat_hash_map<std::string, SurrogateKey> by_text_;  // Such as "N/A" for an integer key.
+  std::optional<SurrogateKey> null_;
+};
+
+// The parts of a key that is written as JoinKey writes it.
+absl::StatusOr<std::vector<std::string>> SplitKey(string_view text, size_t parts);
+
+}  // namespace dimkey

@@ -1,0 +1,32 @@
+// Every limit on input. A value equal to the limit is allowed.
+#pragma once
+
+#include <cstddef>
+
+namespace dimkey {
+
+// A business key as it came: all its parts together. A longer one is malformed.
+inline constexpr size_t kMaxKeyBytes = 1024;
+
+// Rows in one request or streamed batch. Clients split larger input.
+inline constexpr size_t kMaxBatchRows = 100'000;
+
+// Columns in a batch or file, and key parts plus attributes in a dimension.
+inline constexpr size_t kMaxColumns = 1000;
+
+// References in a fact. With kMaxBatchRows, this keeps a reply inside one message.
+inline constexpr size_t kMaxReferences = 48;
+
+// One row of a file, and the values of one upserted row.
+inline constexpr size_t kMaxRowBytes = size_t{1} << 20;
+
+// One gRPC message, in either direction.
+inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
+
+// A name in the schema, or a load's id, source or user.
+inline constexpr size_t kMaxNameBytes = 255;
+
+// Streams that follow the garbage log or a dimension at one time. Each holds a server thread.
+inline constexpr size_t kMaxFollowers = 64;
+
+}  // namespace dimkey

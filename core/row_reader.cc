@@ -1,0 +1,267 @@
+#include "core/row_reader.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "core/display.h"
+#include "core/enums.h"
+#include "core/limits.h"
+#include "core/value.h"
+
+namespace dimkey {
+namespace {
+
+absl::Status CheckOptions(const DimensionSpec& spec, const v1::UpsertOptions& options) {
+  RETURN_IF_ERROR(CheckEnums(options));
+  if (spec.calendar) return Invalid(spec.name(), " is a generated calendar and takes no rows");
+  for (const double percent : {options.max_change_percent(), options.max_rejects_percent(),
+                               options.snapshot().max_expire_percent()}) {
+    if (!(percent >= 0 && percent <= 100)) return Invalid(percent, " is not a percentage");
+  }
+  if (!options.at().empty() && !options.time_column().empty() && !options.has_snapshot()) {
+    return Invalid("give either --at or --time-column; only a snapshot takes both");
+  }
+  if (!options.has_adopt()) return absl::OkStatus();
+  const v1::ImportOptions& import = options.adopt();
+  if (!options.at().empty() || !options.time_column().empty() || options.has_snapshot() ||
+      !options.sequence_column().empty() || !options.op_column().empty() ||
+      options.has_max_rejects_percent()) {
+    return Invalid("an import keeps every row as it is, and takes none of an upsert's options");
+  }
+  if (import.surrogate_column().empty()) return Invalid("an import needs --surrogate-column");
+  if ((!import.to_column().empty() && import.from_column().empty()) ||
+      (import.to_inclusive() && import.to_column().empty())) {
+    return Invalid("--to-inclusive needs --to-column, and that needs --from-column");
+  }
+  return absl::OkStatus();
+}
+
+void SetFault(InputRow& row, std::string fault) {
+  if (row.fault.empty()) row.fault = std::move(fault);
+}
+
+std::string DescribeBadTime(string_view text, string_view column) {
+  return absl::StrCat(Trim(text).empty() ? "null" : Quoted(text),
+                      " is not a time from 1900 to 9999 (", Printable(column), ")");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Make(const DimensionSpec& spec,
+                                                           const v1::UpsertOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(spec, options));
+  ASSIGN_OR_RETURN(SpecialMatches specials, SpecialMatches::Of(spec));
+  std::unique_ptr<RowReader> reader(new RowReader(spec, options, std::move(specials)));
+  if (!options.at().empty()) {
+    reader->at_ = reader->times_.ParseEventTime(options.at());
+    RETURN_IF_ERROR(reader->times_.ambiguity());
+    if (reader->at_ == kBadTime || reader->at_ == kEndOfTime) {
+      return Invalid(DescribeBadTime(options.at(), "--at"));
+    }
+  }
+  return reader;
+}
+
+RowReader::RowReader(const DimensionSpec& spec, const v1::UpsertOptions& options,
+                     SpecialMatches specials)
+    : spec_(spec),
+      options_(options),
+      specials_(std::move(specials)),
+      times_(spec.zone, WithDefaults(options.time_format(), spec.definition().read())),
+      normaliser_(spec, times_),
+      parts_(spec.key_parts) {}
+
+std::string RowReader::Where(uint64_t row) const {
+  const std::string& source = options_.load().source();
+  return absl::StrCat(Printable(source), source.empty() ? "row " : " line ", row);
+}
+
+std::vector<bool> RowReader::cells() const {
+  std::vector<bool> present;
+  present.reserve(cell_columns_.size());
+  for (const int column : cell_columns_) present.push_back(column >= 0);
+  return present;
+}
+
+absl::Status RowReader::Bind(const Columns& columns) {
+  if (names_) {
+    const auto same = [](const v1::Column& c, const std::string& name) { return c.name() == name; };
+    if (std::equal(columns.begin(), columns.end(), names_->names().begin(), names_->names().end(),
+                   same)) {
+      return absl::OkStatus();
+    }
+    return Invalid("every batch of a load must have the columns of the first");
+  }
+  const ColumnNames& names = names_.emplace(columns);
+  for (size_t i = 0; i < spec_.cells.size(); ++i) {
+    const CellSpec& cell = spec_.cells[i];
+    int& column = cell_columns_.emplace_back(-1);
+    if (cell.dropped) continue;
+    ASSIGN_OR_RETURN(column, names.Find(cell.name, cell.aliases));
+    if (column >= 0) continue;
+    const absl::Status missing = names.Require(cell.name).status();
+    if (i < spec_.key_parts) return missing;
+    if (!options_.partial()) {
+      missing_attribute_.Update(Invalid(missing.message(), " (--partial keeps its values)"));
+    }
+  }
+  const v1::ImportOptions& import = options_.adopt();
+  const std::pair<std::string, int*> roles[] = {
+      {options_.time_column() + import.from_column(), &time_column_},
+      {options_.sequence_column() + import.surrogate_column(), &sequence_column_},
+      {options_.op_column(), &op_column_},
+      {import.to_column(), &until_column_}};
+  std::vector<int> used = cell_columns_;
+  for (const auto& [name, column] : roles) {
+    if (name.empty()) continue;
+    ASSIGN_OR_RETURN(*column, names.Require(name));
+    used.push_back(*column);
+  }
+  for (int i = 0; i < columns.size(); ++i) {
+    if (std::find(used.begin(), used.end(), i) == used.end() && !columns[i].name().empty()) {
+      ignored_.push_back(columns[i].name());
+    }
+  }
+  return op_column_ >= 0 ? absl::OkStatus() : missing_attribute_;
+}
+
+bool RowReader::ReadOperation(string_view text, InputRow& row) const {
+  const std::string op = absl::AsciiStrToLower(Trim(text));
+  if (op == "b") return false;
+  if (op == "d" || op == "delete") {
+    row.kind = Observation::kDeleted;
+  } else if (op != "i" && op != "u" && op != "c" && op != "r" && op != "insert" && op != "update") {
+    SetFault(row, absl::StrCat(Quoted(text), " is not an operation such as I, U or D (",
+                               Printable(options_.op_column()), ")"));
+  }
+  return true;
+}
+
+void RowReader::ReadOrder(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
+  row.time = at_;
+  if (time_column_ >= 0) {
+    const string_view text = columns[time_column_][index];
+    row.time = times_.ParseEventTime(text);
+    if (row.time == kBadTime || row.time == kEndOfTime) {
+      SetFault(row, DescribeBadTime(text, options_.time_column()));
+    }
+  }
+  if (sequence_column_ >= 0) {
+    const string_view text = columns[sequence_column_][index];
+    std::optional<int64_t> sequence = ParseInteger(text);
+    if (!sequence) sequence = times_.ParseInstant(text);
+    row.sequence = sequence.value_or(kNoSequence);
+    if (row.sequence <= kNoSequence) {
+      SetFault(row, absl::StrCat(Quoted(text), " is not an integer or a time (",
+                                 Printable(options_.sequence_column()), ")"));
+    }
+  }
+}
+
+void RowReader::ReadValidity(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
+  const auto read = [&](int column, Micros open) {
+    if (column < 0 || Trim(columns[column][index]).empty()) return open;
+    const string_view text = columns[column][index];
+    // Tables mark the two ends of time with dates such as 0001-01-01 and 9999-12-31 23:59:59.
+    const std::optional<Days> day = times_.ParseDay(text);
+    if (day && *day * kDay <= kBeginningOfTime) return kBeginningOfTime;
+    if (day && *day * kDay >= kEndOfTime) return kEndOfTime;
+    const Micros time = times_.ParseEventTime(text);
+    if (time == kBadTime) SetFault(row, DescribeBadTime(text, columns[column].column().name()));
+    return time;
+  };
+  row.time = read(time_column_, time_column_ < 0 ? kUndated : kBeginningOfTime);
+  row.until = read(until_column_, kEndOfTime);
+  const string_view text = columns[sequence_column_][index];
+  row.sequence = ParseInteger(text).value_or(kNoSequence);
+  // Half the range is left for the keys that follow.
+  if (row.sequence <= kNoSequence || row.sequence > std::numeric_limits<int64_t>::max() / 2) {
+    SetFault(row, absl::StrCat(Quoted(text), " is not a surrogate key (",
+                               Printable(options_.adopt().surrogate_column()), ")"));
+  }
+}
+
+void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
+  // An imported special member's business key is only a label.
+  if (options_.has_adopt() && row.sequence <= 0) return;
+  for (size_t i = 0; i < parts_.size(); ++i) parts_[i] = columns[cell_columns_[i]][index];
+  normaliser_.Clear();
+  const NormalisedKey key = normaliser_.Normalise(parts_);
+  row.key = key.bytes;
+  if (!key.ok()) {
+    SetFault(row, normaliser_.DescribeFault(key, parts_));
+  } else if (const auto special = specials_.empty() ? std::nullopt : specials_.Find(key, parts_)) {
+    SetFault(row, absl::StrCat(Quoted(JoinKey(parts_)), " stands for special member ", *special));
+  }
+}
+
+void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
+  cells_.clear();
+  RowWriter writer(cells_);
+  const bool special = options_.has_adopt() && row.sequence <= 0;
+  const size_t count = row.kind == Observation::kValues ? cell_columns_.size() : spec_.key_parts;
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const int column = cell_columns_[i];
+    if (column < 0) {
+      writer.Add(std::nullopt);
+      continue;
+    }
+    const CellSpec& cell = spec_.cells[i];
+    const string_view text = columns[column][index];
+    bytes += text.size();
+    if (bytes > kMaxRowBytes) {
+      SetFault(row, absl::StrCat("the row is past the limit of ", kMaxRowBytes, " bytes"));
+      break;
+    }
+    const Cell value = cell.type == v1::VALUE_TYPE_TEXT && plain_[column]
+                           ? text
+                           : StoredValue(text, cell.type, times_, scratch_);
+    if (!value && !special) {
+      SetFault(row, absl::StrCat(DescribeBadValue(text, cell.type), " (", cell.name, ")"));
+    }
+    writer.Add(TextOf(value));
+  }
+  row.row = cells_;
+}
+
+absl::Status RowReader::Read(const v1::Batch& batch,
+                             absl::FunctionRef<absl::Status(const InputRow&)> sink) {
+  ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewBatch(batch.columns()));
+  const std::string& source = options_.load().source();
+  if (absl::Status bound = Bind(batch.columns()); !bound.ok()) {
+    return source.empty() ? bound : Within(Printable(source), bound);
+  }
+  const size_t rows = columns[0].size();
+  RETURN_IF_ERROR(CheckRowNumbers(batch.rows(), rows));
+  plain_.clear();
+  for (const ColumnView& column : columns) plain_.push_back(IsAscii(column.data()));
+
+  auto fault = batch.faults().begin();
+  for (size_t index = 0; index < rows; ++index) {
+    InputRow row;
+    row.number = RowNumber(batch.rows(), index);
+    if (fault != batch.faults().end() && fault->index() == index) {
+      row.fault = fault->cause().empty() ? "the row is unusable" : Printable(fault->cause());
+      ++fault;
+    } else if (op_column_ >= 0 && !ReadOperation(columns[op_column_][index], row)) {
+      continue;
+    }
+    if (row.fault.empty() && row.kind == Observation::kValues && !missing_attribute_.ok()) {
+      return Within(Where(row.number), missing_attribute_);
+    }
+    options_.has_adopt() ? ReadValidity(columns, index, row) : ReadOrder(columns, index, row);
+    ReadKey(columns, index, row);
+    ReadCells(columns, index, row);
+    if (!row.fault.empty()) {
+      if (!times_.ambiguity().ok()) return Within(Where(row.number), times_.ambiguity());
+      row.kind = Observation::kExempt;
+      ReadCells(columns, index, row);
+    }
+    RETURN_IF_ERROR(sink(row));
+  }
+  if (fault != batch.faults().end()) return Invalid("a batch's faults are out of order or range");
+  return absl::OkStatus();
+}
+
+}  // namespace dimkey

@@ -1,0 +1,86 @@
+// Checks the rows of an upsert and turns them into observations. Needs no lock.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/column.h"
+#include "core/dimension_spec.h"
+#include "core/key.h"
+#include "core/member.h"
+#include "core/time_parser.h"
+#include "dimkey/v1/load.pb.h"
+
+namespace dimkey {
+
+// In place of an undated row's time.
+inline constexpr Micros kUndated = kBadTime;
+
+struct InputRow {
+  uint64_t number = 0;
+  string_view key;  // Normalised; empty if it is unreadable.
+  Row row;
+  Observation::Kind kind = Observation::kValues;
+  Micros time = kUndated;
+  int64_t sequence = kNoSequence;  // In an import: the surrogate key.
+  Micros until = kEndOfTime;       // In an import: the end of validity, as written.
+  std::string fault;               // Why the row is unusable, if it is.
+};
+
+class RowReader {
+ public:
+  // Fails if the options contradict each other or the dimension.
+  static absl::StatusOr<std::unique_ptr<RowReader>> Make(const DimensionSpec& spec,
+                                                         const v1::UpsertOptions& options);
+
+  // Calls `sink` for each row but before-images. Views last for that call.
+  // Fails on what is wrong with the batch as a whole, and with the first error of `sink`.
+  absl::Status Read(const v1::Batch& batch, absl::FunctionRef<absl::Status(const InputRow&)> sink);
+
+  // The options' `at`, or kUndated.
+  Micros at() const { return at_; }
+  // Which cells the input has.
+  std::vector<bool> cells() const;
+  const std::vector<std::string>& ignored_columns() const { return ignored_; }
+  TimeParser& times() { return times_; }
+
+  // "customers.csv line 12", or "row 12" if the source has no name.
+  std::string Where(uint64_t row) const;
+
+ private:
+  RowReader(const DimensionSpec& spec, const v1::UpsertOptions& options, SpecialMatches specials);
+
+  absl::Status Bind(const Columns& columns);
+  // Each sets row.fault if it finds one. ReadOperation returns false for a before-image.
+  bool ReadOperation(string_view text, InputRow& row) const;
+  void ReadOrder(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  void ReadValidity(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  void ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  void ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+
+  const DimensionSpec& spec_;
+  const v1::UpsertOptions& options_;
+  SpecialMatches specials_;
+  TimeParser times_;
+  KeyNormaliser normaliser_;
+  Micros at_ = kUndated;
+
+  // Indexes of input columns, or -1.
+  std::optional<ColumnNames> names_;
+  std::vector<int> cell_columns_;
+  int time_column_ = -1;
+  int sequence_column_ = -1;
+  int op_column_ = -1;
+  int until_column_ = -1;
+  absl::Status missing_attribute_;  // An error only once a row has values.
+  std::vector<std::string> ignored_;
+
+  std::vector<bool> plain_;  // For each input column of the batch: it is all ASCII.
+  std::vector<string_view> parts_;
+  std::string cells_;
+  std::string scratch_;
+};
+
+}  // namespace dimkey

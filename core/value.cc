@@ -1,0 +1,122 @@
+#include "core/value.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "core/display.h"
+
+namespace dimkey {
+namespace {
+
+bool AllDigits(string_view text) {
+  return std::all_of(text.begin(), text.end(), [](char c) { return c >= '0' && c <= '9'; });
+}
+
+// digits × 10^exponent, with no zeros at either end of the digits.
+struct Decimal {
+  bool negative = false;
+  std::string digits;
+  int64_t exponent = 0;
+
+  bool operator==(const Decimal&) const = default;
+};
+
+std::optional<Decimal> ParseDecimal(string_view text) {
+  Decimal number;
+  number.negative = absl::ConsumePrefix(&text, "-");
+  if (!number.negative) absl::ConsumePrefix(&text, "+");
+  if (const size_t e = text.find_first_of("eE"); e != string_view::npos) {
+    int32_t exponent = 0;
+    if (!absl::SimpleAtoi(text.substr(e + 1), &exponent)) return std::nullopt;
+    number.exponent = exponent;
+    text = text.substr(0, e);
+  }
+  const string_view whole = text.substr(0, text.find('.'));
+  const string_view fraction = text.substr(std::min(whole.size() + 1, text.size()));
+  number.digits = absl::StrCat(whole, fraction);
+  if (number.digits.empty() || !AllDigits(number.digits)) return std::nullopt;
+  number.exponent -= std::ssize(fraction);
+  number.digits.erase(0, number.digits.find_first_not_of('0'));
+  if (number.digits.empty()) return Decimal();
+  for (; number.digits.back() == '0'; number.digits.pop_back()) ++number.exponent;
+  return number;
+}
+
+// A value stored before its attribute changed type need not be of the new type.
+bool SameTypedValue(string_view a, string_view b, v1::ValueType type) {
+  TimeParser times(absl::UTCTimeZone(), v1::TimeFormat::default_instance());
+  std::string scratch_a;
+  std::string scratch_b;
+  const auto stored_a = StoredValue(a, type, times, scratch_a);
+  const auto stored_b = StoredValue(b, type, times, scratch_b);
+  if (!stored_a || !stored_b) return false;
+  return *stored_a == *stored_b ||
+         (type == v1::VALUE_TYPE_DECIMAL && ParseDecimal(*stored_a) == ParseDecimal(*stored_b));
+}
+
+}  // namespace
+
+std::optional<int64_t> ParseInteger(string_view text) {
+  text = Trim(text);
+  if (absl::ConsumePrefix(&text, "+") && absl::StartsWith(text, "-")) return std::nullopt;
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc()) return std::nullopt;
+  const string_view rest = text.substr(end - text.data());
+  if (rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == string_view::npos)) {
+    return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<string_view> StoredValue(string_view text, v1::ValueType type, TimeParser& times,
+                                       std::string& scratch) {
+  if (type == v1::VALUE_TYPE_TEXT) {
+    if (!IsAscii(text) && !IsUtf8(text)) return std::nullopt;
+    return text;
+  }
+  text = Trim(text);
+  if (text.empty()) return text;
+  switch (type) {
+    case v1::VALUE_TYPE_INTEGER:
+      if (text.size() < 19 && text[0] != '0' && AllDigits(text)) return text;
+      if (const auto value = ParseInteger(text)) return scratch = absl::StrCat(*value);
+      break;
+    case v1::VALUE_TYPE_DECIMAL:
+      if (ParseDecimal(text)) return text;
+      break;
+    case v1::VALUE_TYPE_BOOLEAN:
+      if (bool value = false; absl::SimpleAtob(text, &value)) return value ? "true" : "false";
+      break;
+    case v1::VALUE_TYPE_DATE:
+      if (const auto day = times.ParseDay(text)) return scratch = FormatDay(*day);
+      break;
+    default:
+      if (const auto time = times.ParseInstant(text)) return scratch = FormatTime(*time);
+  }
+  return std::nullopt;
+}
+
+bool SameValue(string_view a, string_view b, v1::ValueType type, IgnoreSet ignore) {
+  if (a == b) return true;
+  if (type != v1::VALUE_TYPE_TEXT) return SameTypedValue(a, b, type);
+  std::string scratch_a;
+  std::string scratch_b;
+  return NormaliseText(a, ignore, scratch_a) == NormaliseText(b, ignore, scratch_b);
+}
+
+std::string DescribeBadValue(string_view text, v1::ValueType type) {
+  if (!IsUtf8(text)) return absl::StrCat(Quoted(text), " is not UTF-8");
+  const bool number = type == v1::VALUE_TYPE_INTEGER || type == v1::VALUE_TYPE_DECIMAL;
+  return absl::StrCat(Quoted(text), type == v1::VALUE_TYPE_INTEGER ? " is not an " : " is not a ",
+                      ShortName(type),
+                      number && absl::StrContains(text, ',')
+                          ? ": write numbers without grouping, and with a decimal point"
+                          : "");
+}
+
+}  // namespace dimkey
