@@ -19,7 +19,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 7)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+# GCC 12 sees overlapping copies in plain std::string code, hence -Wno-restrict.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-restrict
                     $<$<BOOL:${DIMKEY_WERROR}>:-Werror>)
 # Every library that is linked but unused would add to each command's start-up time.
 add_link_options(LINKER:--as-needed)
@@ -46,11 +47,11 @@ pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 add_subdirectory(proto)
 add_subdirectory(core)
-#add_subdirectory(storage)
-#add_subdirectory(server)
-#add_subdirectory(client)
+add_subdirectory(storage)
+add_subdirectory(server)
+add_subdirectory(client)
 if(DIMKEY_TESTS)
   enable_testing()
-#  add_subdirectory(tests)
-#  add_subdirectory(bench)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

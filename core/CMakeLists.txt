@@ -1,10 +1,10 @@
 add_library(dimkey_core STATIC
-  calendar.cc column.cc dimension_spec.cc display.cc enums.cc key.cc normalise.cc
-  time.cc time_parser.cc value.cc schema_change.cc schema_check.cc row_reader.cc table_builder.cc
+  calendar.cc column.cc dimension_spec.cc display.cc enums.cc guards.cc key.cc normalise.cc
+  time.cc time_parser.cc value.cc schema_change.cc schema_check.cc schema_yaml.cc row_reader.cc table_builder.cc
   merger.cc observer.cc revise.cc timeline.cc)
 target_include_directories(dimkey_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(dimkey_core PUBLIC DIMKEY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dimkey_core
   PUBLIC dimkey_messages absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor
          absl::str_format absl::strings absl::time
-  PRIVATE ICU::uc simdjson::simdjson)
+  PRIVATE ICU::uc simdjson::simdjson PkgConfig::yaml)

@@ -54,13 +54,16 @@ string_view BytesOf(const T& value) {
 
 }  // namespace dimkey
 
-#define RETURN_IF_ERROR(expression)                                      \
-  do {                                                                   \
-    if (absl::Status failure_ = (expression); !failure_.ok()) return failure_; \
-  } while (false)
-
 #define DIMKEY_JOIN_NOW(a, b) a##b
 #define DIMKEY_JOIN(a, b) DIMKEY_JOIN_NOW(a, b)
+
+#define DIMKEY_RETURN_IF_ERROR(failure, expression)                         \
+  do {                                                                      \
+    if (absl::Status failure = (expression); !failure.ok()) return failure; \
+  } while (false)
+#define RETURN_IF_ERROR(expression) \
+  DIMKEY_RETURN_IF_ERROR(DIMKEY_JOIN(failure_, __COUNTER__), expression)
+
 #define DIMKEY_ASSIGN_OR_RETURN(result, target, expression) \
   auto result = (expression);                               \
   if (!result.ok()) return result.status();                 \

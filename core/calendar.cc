@@ -78,9 +78,10 @@ std::string Calendar::RowOf(Days day) const {
   RowWriter writer(row);
   writer.Add(FormatDay(day));
   for (const int64_t number : std::initializer_list<int64_t>{
-           date.year(), (date.month() - 1) / 3 + 1, date.month(), date.day(), absl::GetYearDay(date),
-           weekday + 1, thursday.year(), (absl::GetYearDay(thursday) - 1) / 7 + 1,
-           date.year() + (ends_next_year ? 1 : 0), fiscal_month / 3 + 1, fiscal_month + 1}) {
+           date.year(), (date.month() - 1) / 3 + 1, date.month(), date.day(),
+           absl::GetYearDay(date), weekday + 1, thursday.year(),
+           (absl::GetYearDay(thursday) - 1) / 7 + 1, date.year() + (ends_next_year ? 1 : 0),
+           fiscal_month / 3 + 1, fiscal_month + 1}) {
     writer.Add(absl::AlphaNum(number).Piece());
   }
   writer.Add(kMonths[date.month() - 1]);

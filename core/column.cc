@@ -14,12 +14,6 @@ std::string Label(const v1::Column& column) {
   return column.name().empty() ? "a column" : absl::StrCat("column ", Quoted(column.name()));
 }
 
-size_t RowsIn(const v1::Column& column) {
-  const size_t offsets = column.offsets().size() / 4;
-  return std::max<size_t>({offsets == 0 ? 0 : offsets - 1, static_cast<size_t>(column.strings_size()),
-                           static_cast<size_t>(column.integers_size())});
-}
-
 std::shared_ptr<v1::Column> Pack(const v1::Column& column) {
   auto packed = std::make_shared<v1::Column>();
   for (const std::string& text : column.strings()) AppendText(*packed, text);
@@ -56,21 +50,34 @@ absl::Status CheckOffsets(const v1::Column& column) {
 
 }  // namespace
 
-absl::StatusOr<ColumnView> ColumnView::Of(const v1::Column& column) {
+size_t RowsIn(const v1::Column& column) {
+  const size_t offsets = column.offsets().size() / 4;
+  return std::max<size_t>({offsets == 0 ? 0 : offsets - 1,
+                           static_cast<size_t>(column.strings_size()),
+                           static_cast<size_t>(column.integers_size())});
+}
+
+absl::Status CheckColumn(const v1::Column& column, size_t rows) {
   const bool packed = !column.offsets().empty() || !column.data().empty();
   if (int{packed} + int{!column.strings().empty()} + int{!column.integers().empty()} > 1) {
     return Invalid(Label(column), " has more than one of strings, offsets and integers");
   }
+  if (!column.validity().empty() && column.validity().size() * 8 < RowsIn(column)) {
+    return Invalid(Label(column), " has too few validity bits for its ", RowsIn(column), " rows");
+  }
   RETURN_IF_ERROR(CheckOffsets(column));
+  if (RowsIn(column) == rows) return absl::OkStatus();
+  return Invalid("uneven columns: ", Label(column), " has ", RowsIn(column),
+                 " rows, but the first has ", rows);
+}
+
+absl::StatusOr<ColumnView> ColumnView::Of(const v1::Column& column, size_t rows) {
+  RETURN_IF_ERROR(CheckColumn(column, rows));
   ColumnView view;
   view.column_ = &column;
-  view.size_ = RowsIn(column);
-  if (!column.validity().empty()) {
-    if (column.validity().size() * 8 < view.size_) {
-      return Invalid(Label(column), " has too few validity bits for its ", view.size_, " rows");
-    }
-    view.validity_ = column.validity().data();
-  }
+  view.size_ = rows;
+  if (!column.validity().empty()) view.validity_ = column.validity().data();
+  const bool packed = !column.offsets().empty();
   if (!packed) view.packed_ = Pack(column);
   const v1::Column& text = packed ? column : *view.packed_;
   view.offsets_ = text.offsets().data();
@@ -83,8 +90,9 @@ std::vector<Micros> ColumnView::EventTimes(TimeParser& times) const {
   const bool integers = !column_->integers().empty();
   for (size_t row = 0; row < size_; ++row) {
     if (IsNull(row)) continue;
-    out[row] = integers ? times.EventTimeOf(column_->integers(static_cast<int>(row)), column_->unit())
-                        : times.ParseEventTime((*this)[row]);
+    out[row] = integers
+                   ? times.EventTimeOf(column_->integers(static_cast<int>(row)), column_->unit())
+                   : times.ParseEventTime((*this)[row]);
   }
   return out;
 }
@@ -92,11 +100,7 @@ std::vector<Micros> ColumnView::EventTimes(TimeParser& times) const {
 absl::StatusOr<std::vector<ColumnView>> ViewColumns(const Columns& columns) {
   std::vector<ColumnView> views;
   for (const v1::Column& column : columns) {
-    ASSIGN_OR_RETURN(views.emplace_back(), ColumnView::Of(column));
-    if (views.back().size() != views[0].size()) {
-      return Invalid("uneven columns: ", Label(column), " has ", views.back().size(),
-                     " rows, but the first has ", views[0].size());
-    }
+    ASSIGN_OR_RETURN(views.emplace_back(), ColumnView::Of(column, RowsIn(columns[0])));
   }
   return views;
 }
@@ -123,26 +127,6 @@ absl::Status CheckRowNumbers(const v1::RowNumbers& numbers, size_t rows) {
 uint64_t RowNumber(const v1::RowNumbers& numbers, size_t index) {
   if (!numbers.each().empty()) return numbers.each(static_cast<int>(index));
   return std::max<uint64_t>(numbers.first(), 1) + index;
-}
-
-v1::Column SliceColumn(const ColumnView& view, size_t begin, size_t end) {
-  v1::Column slice;
-  slice.set_name(view.column().name());
-  const std::string& offsets = view.column().offsets();
-  if (offsets.empty() || !view.column().validity().empty()) {
-    for (size_t row = begin; row < end; ++row) AppendText(slice, view[row]);
-    return slice;
-  }
-  const auto base = LoadAs<uint32_t>(&offsets[begin * 4]);
-  slice.set_data(view.data().data() + base, LoadAs<uint32_t>(&offsets[end * 4]) - base);
-  slice.mutable_offsets()->resize((end - begin + 1) * 4);
-  char* out = slice.mutable_offsets()->data();
-  const char* in = offsets.data() + begin * 4;
-  for (size_t i = 0; i <= end - begin; ++i) {
-    const uint32_t offset = LoadAs<uint32_t>(in + i * 4) - base;
-    std::memcpy(out + i * 4, &offset, 4);
-  }
-  return slice;
 }
 
 ColumnNames::ColumnNames(std::vector<std::string> names) : names_(std::move(names)) {
@@ -180,11 +164,10 @@ absl::StatusOr<int> ColumnNames::Require(
   if (found >= 0) return found;
   constexpr size_t kShown = 20;
   const auto shown = std::span(names_).first(std::min(names_.size(), kShown));
-  return Invalid("column ", Printable(name), " is missing; the input has ",
-                 names_.empty() ? "none" : "",
-                 absl::StrJoin(shown, ", ",
-                               [](std::string* out, const std::string& n) { *out += Quoted(n); }),
-                 names_.size() > kShown ? ", ..." : "");
+  return Invalid(
+      "column ", Printable(name), " is missing; the input has ", names_.empty() ? "none" : "",
+      absl::StrJoin(shown, ", ", [](std::string* out, const std::string& n) { *out += Quoted(n); }),
+      names_.size() > kShown ? ", ..." : "");
 }
 
 }  // namespace dimkey

@@ -17,14 +17,15 @@ using Columns = google::protobuf::RepeatedPtrField<v1::Column>;
 // Checked access, as text, to a column in any of its forms. The column must outlive the view.
 class ColumnView {
  public:
-  // Fails if the column is in several forms, or its offsets or validity do not fit its data.
-  static absl::StatusOr<ColumnView> Of(const v1::Column& column);
+  // Fails as CheckColumn does.
+  static absl::StatusOr<ColumnView> Of(const v1::Column& column, size_t rows);
 
   const v1::Column& column() const { return *column_; }
   size_t size() const { return size_; }
 
   // Every byte that a row can have.
   string_view data() const { return data_; }
+  string_view offsets() const { return {offsets_, size_ == 0 ? 0 : size_ * 4 + 4}; }
 
   // Empty for null.
   string_view operator[](size_t row) const {
@@ -49,6 +50,11 @@ class ColumnView {
   size_t size_ = 0;
 };
 
+size_t RowsIn(const v1::Column& column);
+
+// Fails unless the column has `rows` rows, in one form, with offsets and validity that fit.
+absl::Status CheckColumn(const v1::Column& column, size_t rows);
+
 // Views of `columns`, which must all have the same number of rows.
 absl::StatusOr<std::vector<ColumnView>> ViewColumns(const Columns& columns);
 
@@ -68,9 +74,6 @@ inline void AppendText(v1::Column& column, string_view text) {
   Append(offsets, BytesOf(static_cast<uint32_t>(data.size())));
 }
 
-// Rows [begin, end) of a view, packed, under the same name.
-v1::Column SliceColumn(const ColumnView& view, size_t begin, size_t end);
-
 // Finds columns by name, in any letter case or spacing.
 class ColumnNames {
  public:
@@ -78,8 +81,8 @@ class ColumnNames {
   explicit ColumnNames(const Columns& columns);
 
   // The column called `name` or else one of `aliases`, or -1. Fails if two columns fit alike.
-  absl::StatusOr<int> Find(string_view name,
-                           const google::protobuf::RepeatedPtrField<std::string>& aliases = {}) const;
+  absl::StatusOr<int> Find(
+      string_view name, const google::protobuf::RepeatedPtrField<std::string>& aliases = {}) const;
 
   // As Find, but a missing column is an error.
   absl::StatusOr<int> Require(

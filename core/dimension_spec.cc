@@ -60,6 +60,12 @@ absl::StatusOr<std::shared_ptr<const DimensionSpec>> DimensionSpec::Make(
   return spec;
 }
 
+Row DimensionSpec::KeyCells(Row row, Arena& arena) const {
+  return CombineRows(row, Row(), arena, [&](size_t i, const Cell& cell, const Cell&) {
+    return i < key_parts ? cell : std::nullopt;
+  });
+}
+
 std::string DimensionSpec::KeyText(Row row) const {
   std::vector<string_view> parts(key_parts);
   CellReader reader(row);

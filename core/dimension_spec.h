@@ -46,10 +46,14 @@ struct DimensionSpec {
   const v1::Dimension& definition() const { return stored.definition(); }
   const std::string& name() const { return stored.definition().name(); }
   bool reaches_back() const { return definition().first_version() != v1::FIRST_VERSION_OBSERVED; }
-  bool keeps_last_version() const { return definition().on_deleted() == v1::ON_DELETED_LAST_VERSION; }
+  bool keeps_last_version() const {
+    return definition().on_deleted() == v1::ON_DELETED_LAST_VERSION;
+  }
 
   // The key as `row` spells it, for people.
   std::string KeyText(Row row) const;
+  // `row` without its attributes.
+  Row KeyCells(Row row, Arena& arena) const;
 
   disk::StoredDimension stored;
   absl::TimeZone zone;

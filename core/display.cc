@@ -45,6 +45,10 @@ std::string Quoted(string_view bytes) {
                       "\"");
 }
 
+std::string DescribeRow(string_view source, uint64_t row) {
+  return absl::StrCat(Printable(source), source.empty() ? "row " : " line ", row);
+}
+
 void AppendCsvField(string_view field, char delimiter, std::string& out) {
   const bool quote = std::any_of(field.begin(), field.end(), [=](char c) {
     return c == delimiter || c == '"' || c == '\n' || c == '\r';

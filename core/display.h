@@ -20,6 +20,9 @@ std::string Printable(string_view bytes);
 // For a message: printable, in quotes, and cut short if long.
 std::string Quoted(string_view bytes);
 
+// "customers.csv line 12", or "row 12" if the source has no name.
+std::string DescribeRow(string_view source, uint64_t row);
+
 // Appends `field`, in quotes if CSV needs them.
 void AppendCsvField(string_view field, char delimiter, std::string& out);
 

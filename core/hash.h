@@ -4,6 +4,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <array>
+
 #include "core/base.h"
 
 namespace dimkey {
@@ -26,12 +28,16 @@ inline Fingerprint FingerprintOf(string_view bytes) {
   return {hash.low64, hash.high64};
 }
 
-// The fingerprint of a sequence of byte strings.
+// The fingerprint of a sequence of byte strings, each with a few numbers.
 class Digest {
  public:
-  void Add(string_view bytes) {
-    const Fingerprint pair[] = {state_, FingerprintOf(bytes)};
-    state_ = FingerprintOf(BytesOf(pair));
+  void Add(string_view bytes, const std::array<int64_t, 4>& numbers = {}) {
+    const struct {
+      Fingerprint before;
+      Fingerprint added;
+      std::array<int64_t, 4> numbers;
+    } step{state_, FingerprintOf(bytes), numbers};
+    state_ = FingerprintOf(BytesOf(step));
   }
   std::string bytes() const { return std::string(BytesOf(state_)); }
 

@@ -27,9 +27,9 @@ NormalisedKey KeyNormaliser::Normalise(std::span<const string_view> parts) {
   joined_.clear();
   for (uint32_t i = 0; i < parts.size(); ++i) {
     const CellSpec& cell = spec_.cells[i];
-    const std::optional<string_view> part = cell.type == v1::VALUE_TYPE_TEXT
-                                                ? NormaliseText(parts[i], cell.ignore, scratch_)
-                                                : StoredValue(parts[i], cell.type, times_, scratch_);
+    const std::optional<string_view> part =
+        cell.type == v1::VALUE_TYPE_TEXT ? NormaliseText(parts[i], cell.ignore, scratch_)
+                                         : StoredValue(parts[i], cell.type, times_, scratch_);
     if (!part) return {"", v1::MISS_REASON_MALFORMED, i};
     if (part->empty() && key.ok()) key = {"", v1::MISS_REASON_NULL, i};
     if (parts.size() == 1) {
@@ -83,7 +83,8 @@ std::string KeyNormaliser::DescribeFault(const NormalisedKey& key,
   if (TotalSize(parts) > kMaxKeyBytes) {
     return absl::StrCat("the key has ", TotalSize(parts), " bytes; the limit is ", kMaxKeyBytes);
   }
-  return absl::StrCat(DescribeBadValue(parts[key.faulty_part], cell.type), " (key ", cell.name, ")");
+  return absl::StrCat(DescribeBadValue(parts[key.faulty_part], cell.type), " (key ", cell.name,
+                      ")");
 }
 
 absl::StatusOr<SpecialMatches> SpecialMatches::Of(const DimensionSpec& spec) {

@@ -26,6 +26,9 @@ inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
 // A name in the schema, or a load's id, source or user.
 inline constexpr size_t kMaxNameBytes = 255;
 
+// A schema file.
+inline constexpr size_t kMaxSchemaBytes = size_t{4} << 20;
+
 // Streams that follow the garbage log or a dimension at one time. Each holds a server thread.
 inline constexpr size_t kMaxFollowers = 64;
 

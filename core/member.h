@@ -55,7 +55,7 @@ inline void SortObservations(std::vector<Observation>& observations) {
 struct Knowledge {
   Row observed;  // The last value given for each cell.
   bool live = false;
-  bool exempt = false;  // Nothing but kExempt stands at `time`.
+  bool exempt = false;    // Nothing but kExempt stands at `time`.
   bool complete = false;  // The last observation gave all of `observed` itself.
   Micros time = kNever;
   int64_t sequence = kNoSequence;

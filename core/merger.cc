@@ -122,8 +122,9 @@ void Merger::FindTouched(const Member& member) {
   for (size_t i = 0; i < after.size() && i < before_.size(); ++i) {
     if (after[i].key != before_[i].key) {
       change_.touches_from = after[i].from;
-    } else if (i + 1 < after.size() && (after[i].to != before_[i].to ||
-                                        LooksDifferent(spec_, before_[i].values, after[i].values, own))) {
+    } else if (i + 1 < after.size() &&
+               (after[i].to != before_[i].to ||
+                LooksDifferent(spec_, before_[i].values, after[i].values, own))) {
       change_.touches_from = after[i + 1].from;
     } else {
       continue;

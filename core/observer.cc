@@ -42,7 +42,8 @@ class MemberObserver {
       // Without a sequence, a later load corrects whatever counts at that time.
       if (row.sequence == kNoSequence) row.sequence = std::max(at[-1].sequence, kNoSequence);
       if (at[-1].sequence > row.sequence) continue;
-      if (at[-1].sequence == row.sequence && at[-1].kind == row.kind && at[-1].row == row.row) return;
+      if (at[-1].sequence == row.sequence && at[-1].kind == row.kind && at[-1].row == row.row)
+        return;
       break;
     }
     added_.push_back(row);
@@ -78,11 +79,11 @@ class MemberObserver {
 
   void ApplySnapshot(const SnapshotRule& snapshot, const MemberInput& input) {
     if (snapshot.redates_undated()) Redate(snapshot);
-    // The snapshot is the next step after undated changes, although their clock is later.
     const bool undated =
         snapshot.undated ||
-        std::any_of(member_.observations.begin(), member_.observations.end(),
-                    [&](const Observation& o) { return o.undated && o.time > snapshot.time; });
+        (snapshot.follows_undated &&
+         std::any_of(member_.observations.begin(), member_.observations.end(),
+                     [&](const Observation& o) { return o.undated && o.time > snapshot.time; }));
     const Knowledge known = member_.KnownAt(undated ? rules_.clock : snapshot.time, arena_);
     observed_.was_live = known.live && InScope(spec_, snapshot, known.observed);
     // An earlier load of this snapshot exempted the member, so nothing is implied for it.
@@ -93,11 +94,12 @@ class MemberObserver {
         added_.push_back(Mark(Observation::kExempt, snapshot.time, *input.rejected));
       }
     } else if (input.rows.empty()) {
-      observed_.expired = observed_.was_live;
+      observed_.expired = observed_.was_live && snapshot.deletes;
       if (!observed_.expired) return;
-      const Observation gone = Mark(Observation::kDeleted, snapshot.time, KeyCells(known.observed));
+      const Observation gone =
+          Mark(Observation::kDeleted, snapshot.time, spec_.KeyCells(known.observed, arena_));
       undated ? AddUndated(gone) : AddDated(gone);
-    } else if (undated && !snapshot.undated && input.rows.back().time == snapshot.time) {
+    } else if (undated) {
       AddUndated(input.rows.back());
     } else if (!snapshot.stored || exempt || !Implies(known, input.rows)) {
       AddRows(input.rows);
@@ -141,12 +143,6 @@ class MemberObserver {
                        [&](const StoredSnapshot& s) { return s.time == time; });
   }
 
-  Row KeyCells(Row row) {
-    return CombineRows(row, Row(), arena_, [&](size_t i, const Cell& cell, const Cell&) {
-      return i < spec_.key_parts ? cell : std::nullopt;
-    });
-  }
-
   Observation Mark(Observation::Kind kind, Micros time, Row row) const {
     Observation mark;
     mark.time = time;
@@ -172,8 +168,9 @@ class MemberObserver {
         const bool has_stored =
             stored != member_.observations.end() && stored->time <= snapshot->time;
         const bool has_fresh = fresh < end && added_[fresh].time < snapshot->time;
-        if (has_stored && (!has_fresh || std::pair(stored->time, stored->sequence) <=
-                                             std::pair(added_[fresh].time, added_[fresh].sequence))) {
+        if (has_stored &&
+            (!has_fresh || std::pair(stored->time, stored->sequence) <=
+                               std::pair(added_[fresh].time, added_[fresh].sequence))) {
           was.Learn(*stored, arena_);
           now.Learn(*stored++, arena_);
         } else if (has_fresh) {
@@ -191,12 +188,13 @@ class MemberObserver {
                    [&](size_t i, const Cell& a, const Cell& b) { return saw(i) && a && a != b; }));
       if (!differs) continue;
       Observation implied =
-          was.live ? Mark(Observation::kValues, snapshot->time,
-                          CombineRows(was.observed, Row(), arena_,
-                                      [&](size_t i, const Cell& cell, const Cell&) {
-                                        return saw(i) ? cell : std::nullopt;
-                                      }))
-                   : Mark(Observation::kDeleted, snapshot->time, KeyCells(now.observed));
+          was.live
+              ? Mark(Observation::kValues, snapshot->time,
+                     CombineRows(was.observed, Row(), arena_,
+                                 [&](size_t i, const Cell& cell, const Cell&) {
+                                   return saw(i) ? cell : std::nullopt;
+                                 }))
+              : Mark(Observation::kDeleted, snapshot->time, spec_.KeyCells(now.observed, arena_));
       implied.sequence = kImpliedSequence;
       now.Learn(implied, arena_);
       added_.push_back(implied);

@@ -8,7 +8,6 @@
 #include "core/arena.h"
 #include "core/dimension_spec.h"
 #include "core/member.h"
-#include "dimkey/v1/load.pb.h"
 
 namespace dimkey {
 
@@ -23,8 +22,11 @@ struct StoredSnapshot {
 // The running load, if it is a snapshot.
 struct SnapshotRule {
   Micros time = 0;  // When missing members are deleted.
+  bool deletes = true;
   bool stored = false;
   bool undated = false;
+  // It comes after undated changes, even those whose clock is later than its time.
+  bool follows_undated = false;
   std::vector<std::pair<size_t, std::string>> scope;  // Cell and stored value.
   // For a backfill under undated loads: the clock of each revision. Otherwise empty.
   std::vector<Micros> undated_clocks;

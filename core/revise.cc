@@ -45,8 +45,9 @@ absl::Status Reinterpret(const DimensionSpec& before, const DimensionSpec& after
   // The cells whose rules change, as a version shows them; the rest unset.
   const auto shown = [&](Row values, uint64_t superseded) {
     return CombineRows(values, last, arena, [&](size_t i, const Cell& own, const Cell& members) {
-      return CellRulesDiffer(before, after, i) ? ShownCell(before.cells[i], own, members, superseded)
-                                               : std::nullopt;
+      return CellRulesDiffer(before, after, i)
+                 ? ShownCell(before.cells[i], own, members, superseded)
+                 : std::nullopt;
     });
   };
   const std::vector<uint64_t> superseded = SupersededAt(member);

@@ -94,8 +94,9 @@ Row CombineRows(Row a, Row b, Arena& arena, Pick pick) {
 // `top`, with its unset cells taken from `base`.
 inline Row Overlay(Row base, Row top, Arena& arena) {
   if (base.empty()) return top;
-  return CombineRows(base, top, arena,
-                     [](size_t, const Cell& under, const Cell& over) { return over ? over : under; });
+  return CombineRows(base, top, arena, [](size_t, const Cell& under, const Cell& over) {
+    return over ? over : under;
+  });
 }
 
 // Whether test(i, a's cell, b's cell) holds for some i.

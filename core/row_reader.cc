@@ -72,8 +72,7 @@ RowReader::RowReader(const DimensionSpec& spec, const v1::UpsertOptions& options
       parts_(spec.key_parts) {}
 
 std::string RowReader::Where(uint64_t row) const {
-  const std::string& source = options_.load().source();
-  return absl::StrCat(Printable(source), source.empty() ? "row " : " line ", row);
+  return DescribeRow(options_.load().source(), row);
 }
 
 std::vector<bool> RowReader::cells() const {

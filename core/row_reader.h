@@ -46,7 +46,7 @@ class RowReader {
   const std::vector<std::string>& ignored_columns() const { return ignored_; }
   TimeParser& times() { return times_; }
 
-  // "customers.csv line 12", or "row 12" if the source has no name.
+  // A row, for messages.
   std::string Where(uint64_t row) const;
 
  private:

@@ -16,6 +16,9 @@ inline constexpr const char* kAuditColumns[] = {
     "valid_from", "valid_to",      "is_current",      "is_inferred",
     "version",    "change_reason", "created_by_load", "updated_by_load"};
 
+// Whether exports of `dimension` add a column of this name.
+bool IsAuditColumn(const std::string& dimension, const std::string& name);
+
 // `schema` with its defaults filled in, or what is wrong with it.
 absl::StatusOr<v1::Schema> CheckSchema(v1::Schema schema);
 

@@ -1,12 +1,10 @@
 #include <algorithm>
 
-#include <google/protobuf/text_format.h>
-
-#include "absl/strings/str_join.h"
 #include "core/dimension_spec.h"
 #include "core/display.h"
 #include "core/key.h"
 #include "core/schema.h"
+#include "core/schema_yaml.h"
 
 namespace dimkey {
 namespace {
@@ -81,7 +79,9 @@ absl::Status EvolveDimension(const v1::Dimension& after, const DimensionFacts& f
   former.MergeFrom(stored.definition().special_members());
   stored.clear_former_special_members();
   for (const v1::SpecialMember& member : former) {
-    const auto same_key = [&](const auto& m) { return m.surrogate_key() == member.surrogate_key(); };
+    const auto same_key = [&](const auto& m) {
+      return m.surrogate_key() == member.surrogate_key();
+    };
     if (member.surrogate_key() != kUnknownKey &&
         std::none_of(after.special_members().begin(), after.special_members().end(), same_key)) {
       *stored.add_former_special_members() = member;
@@ -93,41 +93,6 @@ absl::Status EvolveDimension(const v1::Dimension& after, const DimensionFacts& f
   return SpecialMatches::Of(*spec).status();
 }
 
-std::string DescribeMessage(const Message& message);
-
-// A field as a schema file would have it.
-std::string DescribeField(const Message& message, const FieldDescriptor* field) {
-  const google::protobuf::Reflection& r = *message.GetReflection();
-  std::vector<std::string> items;
-  const bool repeated = field->is_repeated();
-  for (int i = 0; i < (repeated ? r.FieldSize(message, field) : r.HasField(message, field)); ++i) {
-    if (field->message_type() != nullptr) {
-      items.push_back(DescribeMessage(repeated ? r.GetRepeatedMessage(message, field, i)
-                                               : r.GetMessage(message, field)));
-    } else if (field->enum_type() != nullptr) {
-      items.push_back(
-          ShortName(repeated ? *r.GetRepeatedEnum(message, field, i) : *r.GetEnum(message, field)));
-    } else {
-      google::protobuf::TextFormat::Printer printer;
-      printer.SetUseUtf8StringEscaping(true);
-      printer.PrintFieldValueToString(message, field, repeated ? i : -1, &items.emplace_back());
-    }
-  }
-  if (repeated) return absl::StrCat("[", absl::StrJoin(items, ", "), "]");
-  return items.empty() ? "none" : items[0];
-}
-
-std::string DescribeMessage(const Message& message) {
-  std::vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  std::vector<std::string> items;
-  items.reserve(fields.size());
-  for (const FieldDescriptor* field : fields) {
-    items.push_back(absl::StrCat(field->name(), ": ", DescribeField(message, field)));
-  }
-  return absl::StrCat("{", absl::StrJoin(items, ", "), "}");
-}
-
 // Differences in every field but the name and the lists of named things.
 void DescribeFields(string_view context, const Message& before, const Message& after,
                     std::vector<std::string>& lines) {
@@ -136,8 +101,8 @@ void DescribeFields(string_view context, const Message& before, const Message& a
     const string_view name = field->name();
     if (name == "name" || name == "renamed_from") continue;
     if (name == "attributes" || name == "dimensions" || name == "facts") continue;
-    const std::string was = DescribeField(before, field);
-    const std::string now = DescribeField(after, field);
+    const std::string was = FormatSchemaField(before, *field);
+    const std::string now = FormatSchemaField(after, *field);
     if (was != now) lines.push_back(absl::StrCat(context, name, " ", was, " -> ", now));
   }
 }

@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "core/calendar.h"
 #include "core/display.h"
 #include "core/enums.h"
@@ -119,12 +120,10 @@ absl::Status CheckDimension(v1::Dimension& dimension) {
   if (columns > kMaxColumns) return Invalid(columns, " columns; the limit is ", kMaxColumns);
 
   NameSet names;
-  const std::string exported = "a column that exports add; rename yours, with this in its aliases";
-  absl::flat_hash_set<std::string> reserved(std::begin(kAuditColumns), std::end(kAuditColumns));
-  reserved.insert(absl::AsciiStrToLower(dimension.name()) + "_key");
   const auto add = [&](const auto& column) {
-    if (!reserved.contains(absl::AsciiStrToLower(column.name()))) return names.AddColumn(column);
-    return Invalid(Quoted(column.name()), " is ", exported);
+    if (!IsAuditColumn(dimension.name(), column.name())) return names.AddColumn(column);
+    return Invalid("exports add a column ", Quoted(column.name()),
+                   "; give yours another name, with this one in its aliases");
   };
   for (v1::KeyPart& part : *dimension.mutable_key()) {
     RETURN_IF_ERROR(add(part));
@@ -170,6 +169,12 @@ absl::Status CheckFact(const v1::Schema& schema, v1::Fact& fact) {
 }
 
 }  // namespace
+
+bool IsAuditColumn(const std::string& dimension, const std::string& name) {
+  return absl::EqualsIgnoreCase(name, dimension + "_key") ||
+         std::any_of(std::begin(kAuditColumns), std::end(kAuditColumns),
+                     [&](const char* own) { return absl::EqualsIgnoreCase(name, own); });
+}
 
 absl::StatusOr<v1::Schema> CheckSchema(v1::Schema schema) {
   RETURN_IF_ERROR(CheckEnums(schema));

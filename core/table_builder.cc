@@ -13,8 +13,8 @@ constexpr size_t kTableMessageBytes = size_t{1} << 20;
 
 }  // namespace
 
-TableBuilder::TableBuilder(const DimensionSpec& spec, Micros now, RowFilter filter, LoadIds load_ids,
-                           OnFull on_full)
+TableBuilder::TableBuilder(const DimensionSpec& spec, Micros now, RowFilter filter,
+                           LoadIds load_ids, OnFull on_full)
     : spec_(spec),
       now_(now),
       filter_(filter),

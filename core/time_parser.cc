@@ -175,7 +175,10 @@ TimeParser::TimeParser(absl::TimeZone zone, const v1::TimeFormat& format)
       unit_(format.epoch_unit()) {}
 
 std::nullopt_t TimeParser::Ambiguous(string_view text, string_view advice) {
-  if (ambiguity_.ok()) ambiguity_ = Invalid(Quoted(text), " is ambiguous: ", advice);
+  if (ambiguity_.ok()) {
+    ambiguity_ = Invalid(Quoted(text), " is ambiguous: ", advice);
+    ambiguous_text_ = std::string(text);
+  }
   return std::nullopt;
 }
 
@@ -272,8 +275,8 @@ std::optional<Days> TimeParser::ParseDay(string_view text) {
 Micros TimeParser::ParseEventTime(string_view text) {
   const Micros time = ParseInstant(text).value_or(kBadTime);
   if (IsWithinTime(time)) return time;
-  if (unit_ == v1::EPOCH_UNIT_UNSPECIFIED && (text.size() == 10 || text.size() == 13) && text[0] == '1' &&
-      std::all_of(text.begin(), text.end(), absl::ascii_isdigit)) {
+  if (unit_ == v1::EPOCH_UNIT_UNSPECIFIED && (text.size() == 10 || text.size() == 13) &&
+      text[0] == '1' && std::all_of(text.begin(), text.end(), absl::ascii_isdigit)) {
     Ambiguous(text, "if it counts from 1970, give --epoch-unit s, ms, us or ns");
   }
   return kBadTime;

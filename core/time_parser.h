@@ -34,6 +34,7 @@ class TimeParser {
 
   // The first ambiguous text met, and what to do about it.
   const absl::Status& ambiguity() const { return ambiguity_; }
+  const std::string& ambiguous_text() const { return ambiguous_text_; }
 
  private:
   struct Reading {
@@ -52,6 +53,7 @@ class TimeParser {
   v1::DateOrder order_;
   v1::EpochUnit unit_;
   absl::Status ambiguity_;
+  std::string ambiguous_text_;
 };
 
 // `count` units since 1970, or nullopt if that is outside the years 1 to 9999.

@@ -19,7 +19,8 @@ struct Run {
 };
 
 // Sets `runs` to the member's runs, unkeyed and in order of time.
-void FoldRuns(const DimensionSpec& spec, const Member& member, Arena& arena, std::vector<Run>& runs);
+void FoldRuns(const DimensionSpec& spec, const Member& member, Arena& arena,
+              std::vector<Run>& runs);
 
 // Gives each of the `old` versions' keys to the earliest free run that overlaps it and has its
 // values. A placeholder's goes to the first run.

@@ -1,0 +1,92 @@
+#include "client/cli/cli.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <map>
+
+#include "client/cli/commands.h"
+#include "core/display.h"
+#include "core/key.h"
+#include "core/schema.h"
+#include "server/server.h"
+
+namespace dimkey {
+namespace {
+
+// A dimkeyd, or the same service inside this process.
+class Backend {
+ public:
+  explicit Backend(const Flags& flags) : flags_(flags) {}
+
+  absl::StatusOr<Client*> Connect() {
+    if (client_) return &*client_;
+    if (!flags_.server.empty()) return &client_.emplace(flags_.server);
+    ServerOptions options;
+    options.store.directory = flags_.data;
+    options.store.create = flags_.command == "apply";
+    options.store.warm = false;
+    if (flags_.cache_memory) options.store.cache_bytes = *flags_.cache_memory;
+    ASSIGN_OR_RETURN(server_, Server::Start(options));
+    return &client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()),
+                            ClientOptions());
+  }
+
+ private:
+  const Flags& flags_;
+  std::unique_ptr<Server> server_;
+  std::optional<Client> client_;
+};
+
+}  // namespace
+
+v1::LoadInfo Invocation::Load() const {
+  v1::LoadInfo load = flags.upsert.load();
+  const passwd* user = getpwuid(geteuid());
+  load.set_user(user != nullptr ? ValidText(user->pw_name) : absl::StrCat(geteuid()));
+  return load;
+}
+
+bool Invocation::Follows() const {
+  if (!flags.follow || !flags.server.empty()) return flags.follow;
+  console.Say(
+      "nothing can change while this command holds the data directory; follow with --server");
+  return false;
+}
+
+absl::StatusOr<std::vector<std::vector<std::string>>> Invocation::Keys() const {
+  ASSIGN_OR_RETURN(Client* const client, connect());
+  ASSIGN_OR_RETURN(const v1::Schema schema, client->GetSchema());
+  const v1::Dimension* dimension = FindNamed(schema.dimensions(), flags.target);
+  if (dimension == nullptr) return NoSuch("dimension", Quoted(flags.target), schema.dimensions());
+  std::vector<std::vector<std::string>> keys;
+  for (const std::string& key : flags.keys) {
+    ASSIGN_OR_RETURN(keys.emplace_back(), SplitKey(key, std::max(dimension->key_size(), 1)));
+  }
+  return keys;
+}
+
+int RunCli(const std::vector<std::string>& arguments, Streams streams) {
+  const ParsedFlags parsed = ParseFlags(arguments);
+  if (parsed.exit_status) {
+    dprintf(streams.out, "%s", parsed.out.c_str());
+    dprintf(streams.err, "%s", parsed.err.c_str());
+    return *parsed.exit_status;
+  }
+  const std::map<std::string, absl::Status (*)(const Invocation&)> commands = {
+      {"init", RunInit},     {"apply", RunApply},     {"upsert", RunUpsert},
+      {"import", RunUpsert}, {"load", RunLoad},       {"alias", RunAlias},
+      {"undo", RunUndo},     {"lookup", RunLookup},   {"history", RunHistory},
+      {"export", RunExport}, {"garbage", RunGarbage}, {"loads", RunLoads},
+      {"schema", RunSchema}, {"status", RunStatus},   {"verify", RunVerify}};
+  Console console(streams);
+  Backend backend(parsed.flags);
+  const absl::Status status =
+      commands.at(parsed.flags.command)({[&] { return backend.Connect(); }, parsed.flags, console});
+  if (status.ok()) return 0;
+  console.Say(absl::StrCat("dimkey: ", status.message()));
+  return 1;
+}
+
+}  // namespace dimkey

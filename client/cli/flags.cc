@@ -1,0 +1,391 @@
+#include "client/cli/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <sstream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/display.h"
+
+namespace dimkey {
+namespace {
+
+// CLI11 reads "[a,b]" as a list. A key is text, so such an argument gets this before it, a byte
+// that no real argument has, and every option takes it off again.
+constexpr char kLiteral = '\0';
+
+std::pair<std::string, std::string> SplitPair(const std::string& option, const std::string& text) {
+  if (!absl::StrContains(text, '=')) throw CLI::ValidationError(option, "expected NAME=VALUE");
+  return absl::StrSplit(text, absl::MaxSplits('=', 1));
+}
+
+// Declares one command's options.
+class Command {
+ public:
+  Command(CLI::App& app, Flags& flags) : app_(app), flags_(flags), upsert_(flags.upsert) {}
+
+  Command Sub(const char* name, const char* what, const char* examples) {
+    CLI::App& sub = *app_.add_subcommand(name, what);
+    sub.footer(absl::StrCat("Examples:\n  ", examples));
+    sub.final_callback([&flags = flags_, name] { flags.command = name; });
+    return {sub, flags_};
+  }
+
+  CLI::Option* Each(const char* name, const char* value, const char* help,
+                    const std::function<void(const std::string&)>& take) {
+    const auto take_all = [take](const CLI::results_t& results) {
+      for (const std::string& text : results)
+        take(text.substr(!text.empty() && text[0] == kLiteral ? 1 : 0));
+      return true;
+    };
+    return app_.add_option(name, take_all, help)->type_name(value)->group(group_);
+  }
+  CLI::Option* Repeated(const char* name, const char* value, const char* help,
+                        const std::function<void(const std::string&)>& take) {
+    return Each(name, value, help, take)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+  // An empty value is mostly a shell variable that was not set, so it is no way to say "none".
+  CLI::Option* Text(const char* name, const char* value, const char* help, std::string* to) {
+    return Each(name, value, help, [to, name](const std::string& text) {
+      if (text.empty()) throw CLI::ValidationError(name, "the value is empty");
+      *to = text;
+    });
+  }
+  CLI::Option* Keys(const char* name, const char* value, const char* help) {
+    return Repeated(name, value, help,
+                    [&keys = flags_.keys](const std::string& key) { keys.push_back(key); })
+        ->required();
+  }
+  CLI::Option* Flag(const char* name, const char* help, const std::function<void()>& set) {
+    return app_.add_flag_callback(name, set, help)->group(group_);
+  }
+  CLI::Option* Flag(const char* name, const char* help, bool* to) {
+    return Flag(name, help, [to] { *to = true; });
+  }
+  CLI::Option* Percent(const char* name, const char* help, const std::function<void(double)>& set) {
+    return Each(name, "PERCENT", help, [=](const std::string& text) {
+      double value = -1;
+      if (!absl::SimpleAtod(absl::StripSuffix(text, "%"), &value) ||
+          !(value >= 0 && value <= 100)) {
+        throw CLI::ValidationError(name, "expected a number from 0 to 100");
+      }
+      set(value);
+    });
+  }
+  template <typename Count>
+  CLI::Option* Number(const char* name, const char* value, const char* help, Count* to) {
+    return Each(name, value, help, [=](const std::string& text) {
+      uint64_t number = 0;
+      if (!absl::SimpleAtoi(text, &number))
+        throw CLI::ValidationError(name, "expected a whole number");
+      *to = number;
+    });
+  }
+  template <typename Enum>
+  void Choice(const char* name, const char* values, const char* help,
+              void (v1::ReadOptions::*set)(Enum)) {
+    Each(name, values, help, [=, &read = flags_.read](const std::string& text) {
+      const auto& type = *google::protobuf::GetEnumDescriptor<Enum>();
+      for (int i = 1; i < type.value_count(); ++i) {
+        if (ShortName(*type.value(i)) == text) return (read.*set)(static_cast<Enum>(i));
+      }
+      throw CLI::ValidationError(name, absl::StrCat("expected ", values));
+    });
+  }
+
+  void Target(const char* name, const char* help, bool required = true) {
+    Text(name, "", help, &flags_.target)->required(required);
+  }
+  void Source() {
+    Text("SOURCE", "", "A CSV file, or - for standard input", &flags_.source)->required();
+  }
+  void DryRun(const char* help) {
+    Flag("--dry-run", help, [&upsert = upsert_] { upsert.set_dry_run(true); });
+  }
+  void LoadId() {
+    Text("--load-id", "ID", "Makes it safe to run the same load again",
+         upsert_.mutable_load()->mutable_id());
+  }
+  void Rejects() {
+    CLI::Option* rejects =
+        Text("--rejects", "FILE", "Put unusable rows here and load the rest", &flags_.rejects);
+    Percent("--max-rejects", "Fail if more rows than this are unusable",
+            [&flags = flags_](double value) { flags.max_rejects = value; })
+        ->needs(rejects);
+  }
+  void DateOrder() {
+    Choice("--date-order", "dmy|mdy", "How to read 03/04/2024", &v1::ReadOptions::set_date_order);
+    Choice("--epoch-unit", "s|ms|us|ns", "Read times as numbers since 1970",
+           &v1::ReadOptions::set_epoch_unit);
+  }
+
+  void Reading() {
+    group_ = "Reading the file";
+    v1::ReadOptions& read = flags_.read;
+    Text("--delimiter", "C", "Default: whichever of , ; | or tab fits the header",
+         read.mutable_delimiter());
+    Text("--encoding", "NAME", "Default: UTF-8, or as a byte order mark says",
+         read.mutable_encoding());
+    Each("--columns", "A,B,...", "Names the columns of a file that has no header",
+         [&read](const std::string& names) {
+           for (const string_view name : absl::StrSplit(names, ','))
+             read.add_columns(std::string(name));
+         });
+    Repeated("--null", "TEXT", "A text that stands for null; repeatable",
+             [&read](const std::string& text) { read.add_null_text(text); });
+    Repeated("--map", "SOURCE=NAME", "Read a column under another name; repeatable",
+             [&renames = flags_.renames](const std::string& text) {
+               renames.push_back(SplitPair("--map", text));
+             });
+    DateOrder();
+  }
+
+  // These may stand before or after the command's name.
+  void Store() {
+    group_ = "Store and output";
+    Text("--data", "DIR", "Run on this data directory (default ./dimkey-data)", &flags_.data);
+    Text("--server", "HOST:PORT", "Use a running dimkeyd (or set DIMKEY_SERVER)", &flags_.server);
+    Number("--cache-memory", "SIZE", "Memory for key indexes, with --data (default 2G)",
+           &flags_.cache_memory)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+    Flag("--json", "Print results as JSON, one object a line", &flags_.json);
+  }
+
+ private:
+  CLI::App& app_;
+  Flags& flags_;
+  v1::UpsertOptions& upsert_;
+  const char* group_ = "Options";
+};
+
+void DeclareSnapshot(Command& c, v1::UpsertOptions& upsert) {
+  CLI::Option* snapshot =
+      c.Flag("--snapshot", "The input is the whole dimension: delete who is missing",
+             [&] { upsert.mutable_snapshot(); });
+  c.Repeated("--scope", "COLUMN=VALUE", "Delete only among members with this value",
+             [&](const std::string& text) {
+               v1::ScopeValue& term = *upsert.mutable_snapshot()->add_scope();
+               std::tie(*term.mutable_column(), *term.mutable_value()) = SplitPair("--scope", text);
+             })
+      ->needs(snapshot);
+  c.Percent("--max-expire", "Allow this share of members to be deleted (default 20)",
+            [&](double value) { upsert.mutable_snapshot()->set_max_expire_percent(value); })
+      ->needs(snapshot);
+  const auto order = [&](const char* name, const char* help, v1::UndatedOrder value) {
+    return c
+        .Flag(name, help, [&upsert, value] { upsert.mutable_snapshot()->set_undated_order(value); })
+        ->needs(snapshot);
+  };
+  order("--after-undated", "The snapshot is the next step after undated loads",
+        v1::UNDATED_ORDER_AFTER)
+      ->excludes(order("--before-undated", "The snapshot is a backfill from before undated loads",
+                       v1::UNDATED_ORDER_BEFORE));
+}
+
+void DeclareChanges(Command& root, Flags& flags) {
+  v1::UpsertOptions& upsert = flags.upsert;
+  Command init = root.Sub("init", "Print a draft schema for a file",
+                          "dimkey init customers.csv --key customer_id > schema.yaml");
+  init.Source();
+  init.Keys("--key", "COLUMN...", "The business key's columns")
+      ->expected(1, -1)
+      ->allow_extra_args();
+  init.Text("--name", "NAME", "The dimension's name (default: the file's)", &flags.target);
+  init.Reading();
+
+  Command apply = root.Sub("apply", "Declare or change dimensions and facts",
+                           "dimkey apply schema.yaml --dry-run\n  dimkey apply schema.yaml");
+  apply.Text("FILE", "", "The schema, in YAML", &flags.source)->required();
+  apply.DryRun("Print the difference and change nothing");
+
+  Command c = root.Sub(
+      "upsert", "Load rows into a dimension",
+      "dimkey upsert customer changes.csv --time-column changed_at\n"
+      "  dimkey upsert customer all.csv --snapshot --at 2024-03-01\n"
+      "  dimkey upsert customer feed.csv --time-column ts --sequence-column lsn --op-column op");
+  c.Target("DIMENSION", "The dimension to load");
+  c.Source();
+  c.Text("--at", "TIME", "When the rows were true (default: undated)", upsert.mutable_at());
+  c.Text("--time-column", "C", "Dates each row", upsert.mutable_time_column());
+  c.Text("--sequence-column", "C", "Orders rows that have the same time",
+         upsert.mutable_sequence_column());
+  c.Text("--op-column", "C", "Holds I, U or D", upsert.mutable_op_column());
+  c.Flag("--partial", "Columns that the file lacks keep their values",
+         [&] { upsert.set_partial(true); });
+  DeclareSnapshot(c, upsert);
+  c.Percent("--max-change", "Fail if new versions exceed this share of members",
+            [&](double value) { upsert.set_max_change_percent(value); });
+  c.DryRun("Show counts and sample changes, and change nothing");
+  c.LoadId();
+  c.Rejects();
+  c.Reading();
+
+  Command import = root.Sub("import", "Adopt a warehouse's dimension table, with its keys",
+                            "dimkey import customer dim_customer.csv --surrogate-column sk \\\n"
+                            "    --from-column valid_from --to-column valid_to");
+  import.Target("DIMENSION", "An empty dimension");
+  import.Source();
+  const auto column = [&](const char* name, const char* help,
+                          std::string* (v1::ImportOptions::*field)()) {
+    return import.Each(name, "C", help, [&upsert, field](const std::string& text) {
+      *(upsert.mutable_adopt()->*field)() = text;
+    });
+  };
+  column("--surrogate-column", "Holds the surrogate keys",
+         &v1::ImportOptions::mutable_surrogate_column)
+      ->required();
+  CLI::Option* from = column("--from-column", "Holds when each version starts",
+                             &v1::ImportOptions::mutable_from_column);
+  CLI::Option* to = column("--to-column", "Holds when each ends (default: at the next)",
+                           &v1::ImportOptions::mutable_to_column)
+                        ->needs(from);
+  import
+      .Flag("--to-inclusive", "The end is the version's last day or instant",
+            [&] { upsert.mutable_adopt()->set_to_inclusive(true); })
+      ->needs(to);
+  import.Flag("--partial", "The table may lack some attributes", [&] { upsert.set_partial(true); });
+  import.DryRun("Check the table, and change nothing");
+  import.LoadId();
+  import.Reading();
+
+  Command alias = root.Sub("alias", "Make another spelling resolve to a member",
+                           "dimkey alias company BRK-B BRK.B");
+  alias.Target("DIMENSION", "The member's dimension");
+  alias.Keys("VALUE", "", "The other spelling");
+  alias.Keys("KEY", "", "The member's key");
+
+  Command undo =
+      root.Sub("undo", "Take back a dimension's latest upsert", "dimkey undo nightly-2024-03-01");
+  undo.Keys("LOAD", "", "The load's id");
+  undo.Text("--dimension", "NAME", "Needed if several have a load with this id", &flags.target);
+}
+
+void DeclareLookups(Command& root, Flags& flags) {
+  Command load =
+      root.Sub("load", "Give a file of facts their surrogate keys",
+               "dimkey load sales sales.csv --out fact_sales.csv --unknown-out to_fix.csv\n"
+               "  zcat sales.csv.gz | dimkey load sales - --out - --max-unknown 5");
+  load.Target("FACT", "The fact to load");
+  load.Source();
+  load.Text("--out", "FILE", "Gets every fact, with its keys appended; or -", &flags.out)
+      ->required();
+  load.Text("--unknown-out", "FILE", "Also gets the facts that have a -1, with reasons",
+            &flags.unknown_out);
+  load.Percent("--max-unknown", "Fail if any reference misses more than this",
+               [&](double value) { flags.max_unknown = value; });
+  load.LoadId();
+  load.Rejects();
+  load.Reading();
+
+  Command lookup =
+      root.Sub("lookup", "Print surrogate keys, one a line; logs nothing",
+               "dimkey lookup customer C17 C99 --at 2024-03-01\n  dimkey lookup store NO,12");
+  lookup.Target("DIMENSION", "The dimension to ask");
+  lookup.Keys("KEY", "", "Business keys; a composite one is a CSV row")
+      ->expected(1, -1)
+      ->allow_extra_args();
+  lookup.Text("--at", "TIME", "Default: now", flags.upsert.mutable_at());
+  lookup.DateOrder();
+}
+
+void DeclareReports(Command& root, Flags& flags) {
+  Command history = root.Sub("history", "Show a member's versions", "dimkey history customer C17");
+  history.Target("DIMENSION", "The member's dimension");
+  history.Keys("KEY", "", "Its business key; a composite one is a CSV row");
+
+  Command out = root.Sub("export", "Write a dimension table as CSV",
+                         "dimkey export customer --out dim_customer.csv\n  dimkey export customer "
+                         "--since 41 --follow --json");
+  out.Target("DIMENSION", "The dimension to write");
+  CLI::Option* file = out.Text("--out", "FILE", "Default: standard output", &flags.out);
+  out.Flag("--current", "Only the versions valid now", &flags.current);
+  out.Number("--since", "REVISION", "Only rows that changed after this revision", &flags.since);
+  out.Flag("--follow", "Go on with the rows of each later commit", &flags.follow)->excludes(file);
+
+  Command garbage =
+      root.Sub("garbage", "Report the values that did not resolve",
+               "dimkey garbage customer\n  dimkey garbage --follow --json --server 127.0.0.1:7411");
+  garbage.Target("DIMENSION", "Default: all", false);
+  CLI::Option* limit = garbage.Number(
+      "--limit", "N", "Values to show; 0 is all (default 50; with --json, all)", &flags.limit);
+  garbage.Flag("--records", "Print the log itself, a miss a line", &flags.records)->excludes(limit);
+  garbage.Flag("--follow", "Print the log, then each new miss", &flags.follow)->excludes(limit);
+  garbage.Number("--cursor", "OFFSET", "Print the log from this record on", &flags.cursor)
+      ->excludes(limit);
+
+  Command loads =
+      root.Sub("loads", "List loads and what they did",
+               "dimkey loads customer\n  dimkey loads customer --restatements nightly-2024-03-01");
+  loads.Target("NAME", "A dimension or fact (default: all)", false);
+  loads.Number("--limit", "N", "The latest to show; 0 is all (default 50; with --json, all)",
+               &flags.limit);
+  loads.Keys("--restatements", "LOAD", "List the restatements of this load instead")
+      ->required(false);
+
+  root.Sub("schema", "Print the schema in force", "dimkey schema > schema.yaml");
+  root.Sub("status", "Show the dimensions and the garbage log",
+           "dimkey status --server 127.0.0.1:7411");
+  root.Sub("verify", "Check what is stored", "dimkey verify")
+      .Target("DIMENSION", "Default: all", false);
+}
+
+void CheckTogether(Flags& flags) {
+  if (!flags.data.empty() && !flags.server.empty()) throw CLI::ExcludesError("--data", "--server");
+  const std::vector<std::string> outputs = {flags.out, flags.unknown_out, flags.rejects};
+  if (std::count(outputs.begin(), outputs.end(), "-") +
+          int{flags.json && flags.command != "export"} >
+      1) {
+    throw CLI::ValidationError("only one of --json and the outputs can have standard output");
+  }
+  const char* server = std::getenv("DIMKEY_SERVER");
+  if (flags.data.empty() && flags.server.empty() && server != nullptr) flags.server = server;
+  if (flags.data.empty()) flags.data = "dimkey-data";
+}
+
+}  // namespace
+
+ParsedFlags ParseFlags(std::vector<std::string> arguments) {
+  ParsedFlags parsed;
+  CLI::App app("Surrogate keys and slowly changing dimensions for data warehouses.", "dimkey");
+  app.footer(
+      "Examples:\n  dimkey apply schema.yaml\n  dimkey upsert customer customers.csv\n"
+      "  dimkey load sales sales.csv --out fact_sales.csv\n  dimkey garbage\n\n"
+      "dimkey COMMAND --help describes a command.");
+  app.set_version_flag("--version", DIMKEY_VERSION);
+  app.get_formatter()->column_width(34);
+  app.require_subcommand(0, 1);
+  Command root(app, parsed.flags);
+  DeclareChanges(root, parsed.flags);
+  DeclareLookups(root, parsed.flags);
+  DeclareReports(root, parsed.flags);
+  root.Store();
+  for (CLI::App* sub : app.get_subcommands({})) Command(*sub, parsed.flags).Store();
+
+  for (std::string& argument : arguments) {
+    if (absl::StartsWith(argument, "[")) argument.insert(0, 1, kLiteral);
+  }
+  std::reverse(arguments.begin(), arguments.end());  // As CLI11 wants them.
+  try {
+    app.parse(arguments);
+    if (parsed.flags.command.empty()) {
+      parsed.err = app.help();
+      parsed.exit_status = 2;
+    }
+    CheckTogether(parsed.flags);
+  } catch (const CLI::Success& help) {
+    std::ostringstream text;
+    parsed.exit_status = app.exit(help, text, text);
+    parsed.out = text.str();
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    parsed.err = absl::StrCat("dimkey: ", Printable(error.what()), "\nSee dimkey ",
+                              chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help.\n");
+    parsed.exit_status = 2;
+  }
+  return parsed;
+}
+
+}  // namespace dimkey

@@ -1,0 +1,53 @@
+// The command line, parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base.h"
+#include "dimkey/v1/load.pb.h"
+#include "dimkey/v1/schema.pb.h"
+
+namespace dimkey {
+
+struct Flags {
+  std::string command;
+  std::string data;
+  std::string server;
+  std::optional<uint64_t> cache_memory;
+  bool json = false;
+
+  std::string target;  // A dimension or a fact.
+  std::string source;
+  std::vector<std::string> keys;
+  v1::ReadOptions read;
+  std::vector<std::pair<std::string, std::string>> renames;
+
+  // Also holds --at, --dry-run and the load id for the commands that are no upsert.
+  v1::UpsertOptions upsert;
+  std::string rejects;
+  double max_rejects = 100;
+  std::string out;
+  std::string unknown_out;
+  double max_unknown = 100;
+
+  bool current = false;
+  bool follow = false;
+  bool records = false;
+  uint64_t since = 0;
+  std::optional<uint64_t> cursor;
+  std::optional<uint64_t> limit;
+};
+
+struct ParsedFlags {
+  Flags flags;
+  // Set if there is nothing to run: 0 after help, 2 for wrong usage.
+  std::optional<int> exit_status;
+  std::string out;
+  std::string err;
+};
+
+ParsedFlags ParseFlags(std::vector<std::string> arguments);
+
+}  // namespace dimkey

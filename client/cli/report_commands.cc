@@ -1,0 +1,191 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/json.h"
+#include "core/display.h"
+#include "core/schema_yaml.h"
+
+namespace dimkey {
+namespace {
+
+constexpr uint64_t kRowsForPeople = 50;
+
+uint64_t Limit(const Flags& flags) { return flags.limit.value_or(flags.json ? 0 : kRowsForPeople); }
+
+std::string ToSeconds(const google::protobuf::Timestamp& time) {
+  return FormatTime(time.seconds() * kSecond);
+}
+
+std::string Megabytes(uint64_t bytes) { return WithCommas((bytes + 999'999) / 1'000'000) + " MB"; }
+
+absl::Status PrintRecords(const Invocation& run, Client& client) {
+  v1::ReadGarbageRequest request;
+  request.set_dimension(run.flags.target);
+  request.set_follow(run.Follows());
+  if (run.flags.cursor) request.set_cursor(*run.flags.cursor);
+  return client.ReadGarbage(request, [&](const v1::ReadGarbageResponse& response) {
+    std::string text;
+    for (const v1::GarbageRecord& r : response.records()) {
+      if (run.flags.json) {
+        text += JsonLine(r);
+        continue;
+      }
+      absl::StrAppend(&text, r.offset(), " ", ToSeconds(r.logged_at()), " ", r.dimension(), " ",
+                      Quoted(r.value()), " ", ShortName(r.reason()), ", ",
+                      DescribeRow(r.source(), r.row()), "\n");
+    }
+    return run.console.Print(text);
+  });
+}
+
+absl::Status PrintRestatements(const Invocation& run, Client& client) {
+  v1::ListRestatementsRequest request;
+  request.set_load_id(run.flags.keys.back());
+  ASSIGN_OR_RETURN(*request.mutable_dimension(), DimensionOfLoad(run, request.load_id()));
+  std::string text = run.flags.json ? "" : "member,from,to,old_key,new_key\n";
+  do {
+    ASSIGN_OR_RETURN(const v1::ListRestatementsResponse page, client.ListRestatements(request));
+    for (const v1::Restatement& r : page.restatements()) {
+      if (run.flags.json) {
+        text += JsonLine(r);
+        continue;
+      }
+      AppendCsvField(r.member(), ',', text);
+      absl::StrAppend(&text, ",", FormatTime(FromTimestamp(r.from())), ",",
+                      FormatTime(FromTimestamp(r.to())), ",", r.old_key(), ",", r.new_key(), "\n");
+    }
+    RETURN_IF_ERROR(run.console.Print(std::exchange(text, {})));
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return absl::OkStatus();
+}
+
+// The target, or else every dimension, and with `facts` every fact.
+absl::StatusOr<std::vector<std::string>> Targets(const Invocation& run, Client& client,
+                                                 bool facts) {
+  if (!run.flags.target.empty()) return std::vector{run.flags.target};
+  ASSIGN_OR_RETURN(const v1::Schema schema, client.GetSchema());
+  std::vector<std::string> names;
+  for (const v1::Dimension& dimension : schema.dimensions()) names.push_back(dimension.name());
+  for (const v1::Fact& fact : schema.facts()) {
+    if (facts) names.push_back(fact.name());
+  }
+  return names;
+}
+
+}  // namespace
+
+absl::Status RunGarbage(const Invocation& run) {
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  if (run.flags.follow || run.flags.records || run.flags.cursor) return PrintRecords(run, *client);
+  v1::ReportGarbageRequest request;
+  request.set_dimension(run.flags.target);
+  request.set_limit(Limit(run.flags));
+  uint64_t shown = 0;
+  uint64_t groups = 0;
+  uint64_t misses = 0;
+  RETURN_IF_ERROR(client->ReportGarbage(request, [&](const v1::ReportGarbageResponse& response) {
+    shown += response.groups_size();
+    groups = response.total_groups();
+    misses = response.total_count();
+    std::string text;
+    TextTable table = {{"dimension", "value", "reason", "count", "status", "last seen", "source"}};
+    for (const v1::GarbageGroup& g : response.groups()) {
+      if (run.flags.json) {
+        text += JsonLine(g);
+        continue;
+      }
+      table.push_back({g.dimension(), Quoted(g.value()), ShortName(g.reason()),
+                       WithCommas(g.count()), ShortName(g.status()), ToSeconds(g.last_seen()),
+                       absl::StrCat(g.source(), g.source().empty() ? "row " : " line ",
+                                    absl::StrJoin(g.sample_rows(), ", "))});
+    }
+    return run.console.Print(table.size() > 1 ? FormatTable(table) : text);
+  }));
+  run.console.Say(groups == 0
+                      ? "no garbage"
+                      : absl::StrCat(WithCommas(misses), misses == 1 ? " miss of " : " misses of ",
+                                     WithCommas(groups), groups == 1 ? " value" : " values",
+                                     shown < groups ? "; --limit 0 shows them all" : ""));
+  return absl::OkStatus();
+}
+
+absl::Status RunLoads(const Invocation& run) {
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  if (!run.flags.keys.empty()) return PrintRestatements(run, *client);
+  ASSIGN_OR_RETURN(const std::vector<std::string> targets, Targets(run, *client, true));
+  const uint64_t limit = Limit(run.flags) == 0 ? UINT64_MAX : Limit(run.flags);
+  std::vector<v1::Load> loads;
+  for (const std::string& target : targets) {
+    v1::ListLoadsRequest request;
+    request.set_target(target);
+    const size_t before = loads.size();
+    do {
+      ASSIGN_OR_RETURN(const v1::ListLoadsResponse page, client->ListLoads(request));
+      loads.insert(loads.end(), page.loads().begin(), page.loads().end());
+      request.set_page_token(page.next_page_token());
+    } while (!request.page_token().empty() && loads.size() - before < limit);
+  }
+  std::stable_sort(loads.begin(), loads.end(), [](const v1::Load& a, const v1::Load& b) {
+    return FromTimestamp(a.time()) < FromTimestamp(b.time());
+  });
+  std::string text;
+  TextTable table = {{"target", "revision", "load", "kind", "time", "user", "source", "result"}};
+  for (const v1::Load& load : std::span(loads).last(std::min<uint64_t>(limit, loads.size()))) {
+    if (run.flags.json) text += JsonLine(load);
+    table.push_back({load.target(), absl::StrCat(load.revision()), load.id(),
+                     ShortName(load.kind()), ToSeconds(load.time()), load.user(), load.source(),
+                     DescribeCounts(load) + (load.undone() ? " (undone)" : "")});
+  }
+  return run.console.Print(run.flags.json ? text : FormatTable(table));
+}
+
+absl::Status RunSchema(const Invocation& run) {
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const v1::Schema schema, client->GetSchema());
+  return run.console.Print(run.flags.json ? JsonLine(schema) : FormatSchemaYaml(schema));
+}
+
+absl::Status RunStatus(const Invocation& run) {
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client->GetStatus());
+  if (run.flags.json) return run.console.Print(JsonLine(status));
+  TextTable table = {
+      {"dimension", "members", "inferred", "highest key", "revision", "last change", "index"}};
+  for (const v1::DimensionStatus& d : status.dimensions()) {
+    table.push_back({d.name(), WithCommas(d.members()), WithCommas(d.inferred()),
+                     absl::StrCat(d.highest_key()), absl::StrCat(d.revision()),
+                     ToSeconds(d.last_change()),
+                     d.indexed() ? Megabytes(d.index_bytes()) : "on disk"});
+  }
+  const v1::GarbageLogStatus& garbage = status.garbage();
+  if (!garbage.trim_error().empty())
+    run.console.Say("trimming garbage failed: " + garbage.trim_error());
+  return run.console.Print(absl::StrCat(
+      FormatTable(table),
+      "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
+      " records kept (", Megabytes(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
+      " trimmed\nstore ", status.store_id(), ", dimkey ", status.server_version(), "\n"));
+}
+
+absl::Status RunVerify(const Invocation& run) {
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const std::vector<std::string> targets, Targets(run, *client, false));
+  bool sound = true;
+  for (const std::string& target : targets) {
+    v1::VerifyRequest request;
+    request.set_dimension(target);
+    ASSIGN_OR_RETURN(const v1::VerifyResponse response, client->Verify(request));
+    sound &= response.problems().empty();
+    std::string text = absl::StrCat(target, ": ", WithCommas(response.members()), " members, ",
+                                    WithCommas(response.versions()), " versions",
+                                    response.problems().empty() ? ", sound\n" : "\n");
+    for (const std::string& problem : response.problems())
+      absl::StrAppend(&text, "  ", problem, "\n");
+    RETURN_IF_ERROR(run.console.Print(run.flags.json ? JsonLine(response) : text));
+  }
+  return sound ? absl::OkStatus() : absl::DataLossError("verify found problems");
+}
+
+}  // namespace dimkey

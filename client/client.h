@@ -1,0 +1,64 @@
+// The C++ client of the dimkey service.
+#pragma once
+
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "client/connection.h"
+
+namespace dimkey {
+
+// Requests and errors are as proto/dimkey/v1 describes them. Every call has a deadline, and is
+// retried while the server is unavailable. A load that is given no id gets one, so that a retry
+// applies and logs it once. Thread-safe.
+class Client {
+ public:
+  template <typename Message>
+  using Receiver = absl::FunctionRef<absl::Status(const Message&)>;
+  // Sends all of a load's batches, each within the limits, and stops at the sender's first error.
+  // For a retry it is called again.
+  using BatchSource = absl::FunctionRef<absl::Status(absl::FunctionRef<absl::Status(v1::Batch)>)>;
+
+  // Connects to HOST:PORT at the first call.
+  explicit Client(const std::string& address, const ClientOptions& options = {});
+  // `channel` should have Connection::ChannelArguments.
+  Client(const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options)
+      : connection_(channel, "the given channel", options) {}
+
+  // These take any number of rows, and send them as several batches at a time. Each batch sees one
+  // committed state, and the revision in the reply is the highest of those.
+  absl::StatusOr<v1::LookupResponse> Lookup(const v1::LookupRequest& request);
+  absl::StatusOr<v1::ResolveResponse> Resolve(const v1::ResolveRequest& request);
+
+  // All or nothing, for any number of rows.
+  absl::StatusOr<v1::UpsertResponse> Upsert(const v1::UpsertRequest& request);
+  absl::StatusOr<v1::UpsertResponse> Upsert(v1::UpsertOptions options, BatchSource batches);
+
+  // Each stops at the receiver's first error, and returns it. After an outage, ReadGarbage goes on
+  // from its cursor, and Export from the last complete revision if no rows of the next have come.
+  absl::Status Export(v1::ExportRequest request, Receiver<v1::ExportResponse> receive);
+  absl::Status ReadGarbage(v1::ReadGarbageRequest request,
+                           Receiver<v1::ReadGarbageResponse> receive);
+  absl::Status ReportGarbage(const v1::ReportGarbageRequest& request,
+                             Receiver<v1::ReportGarbageResponse> receive);
+
+  absl::StatusOr<v1::Schema> GetSchema();
+  absl::StatusOr<v1::ApplySchemaResponse> ApplySchema(const v1::ApplySchemaRequest& request);
+  absl::StatusOr<v1::CommitFactLoadResponse> CommitFactLoad(v1::CommitFactLoadRequest request);
+  absl::StatusOr<v1::UndoResponse> Undo(v1::UndoRequest request);
+  absl::StatusOr<v1::AddAliasResponse> AddAlias(v1::AddAliasRequest request);
+  absl::StatusOr<v1::ListLoadsResponse> ListLoads(const v1::ListLoadsRequest& request);
+  absl::StatusOr<v1::ListRestatementsResponse> ListRestatements(
+      const v1::ListRestatementsRequest& request);
+  absl::StatusOr<v1::GetHistoryResponse> GetHistory(const v1::GetHistoryRequest& request);
+  absl::StatusOr<v1::GetStatusResponse> GetStatus();
+  absl::StatusOr<v1::VerifyResponse> Verify(const v1::VerifyRequest& request);
+
+  // For a Pipeline.
+  Connection& connection() { return connection_; }
+
+ private:
+  Connection connection_;
+};
+
+}  // namespace dimkey

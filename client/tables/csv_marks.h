@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace dimkey {
+
+// Sets bit i of `marks` if text[i] is the delimiter, a quote, CR or LF, and clears the others.
+// REQUIRES: room for size / 64 + 1 words.
+void MarkCsvSyntax(const char* text, size_t size, char delimiter, uint64_t* marks);
+
+}  // namespace dimkey

@@ -1,0 +1,259 @@
+#include "client/tables/csv_reader.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "core/display.h"
+#include "core/limits.h"
+#include "core/normalise.h"
+
+namespace dimkey {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 20;
+// Bounds a batch of short rows. Also, each chunk's rows must fit one request.
+constexpr size_t kChunkRows = 50'000;
+static_assert(kChunkRows <= kMaxBatchRows);
+constexpr uint64_t kLinesAboveHeader = 200;
+
+absl::StatusOr<std::string> Delimiters(const std::string& given) {
+  if (given.empty()) return ",;\t|";
+  if (given == "\\t" || given == "tab") return "\t";
+  if (given.size() == 1 && IsAscii(given) && !absl::ascii_isalnum(given[0]) && given[0] != '\0' &&
+      given.find_first_of("\"\r\n-") == std::string::npos) {
+    return given;
+  }
+  return Invalid("--delimiter ", Quoted(given), " is not one character such as ; or tab");
+}
+
+// One way to read one line as the header.
+struct Candidate {
+  size_t start = 0;
+  size_t end = 0;
+  uint64_t line = 1;
+  uint64_t next_line = 1;
+  char delimiter = ',';
+  std::vector<std::string> raw;
+  std::vector<std::string> names;
+  size_t score = 0;
+};
+
+bool IsBlank(string_view value) { return Trim(value).empty(); }
+
+// Nullopt if the row at `start` is empty, or cannot be read with this delimiter.
+std::optional<Candidate> ReadCandidate(string_view text, bool is_end, size_t start, uint64_t line,
+                                       char delimiter) {
+  CsvScan scan;
+  text.remove_prefix(start);
+  scan.Scan(text, delimiter, line, is_end, 1).IgnoreError();
+  if (scan.rows.empty()) return std::nullopt;
+  Candidate candidate{start, start + scan.consumed, line, scan.next_line, delimiter};
+  std::string scratch;
+  for (const CsvField field : scan.FieldsOf(scan.rows[0])) {
+    candidate.raw.emplace_back(text.substr(field.begin, field.end - field.begin));
+    candidate.names.emplace_back(FieldValue(text, field, scratch));
+    if (candidate.names.size() > kMaxColumns) break;
+  }
+  if (std::all_of(candidate.names.begin(), candidate.names.end(), IsBlank)) return std::nullopt;
+  return candidate;
+}
+
+void Rename(const TableSource& source, std::vector<std::string>& names) {
+  for (std::string& name : names) {
+    const auto found =
+        std::find_if(source.renames.begin(), source.renames.end(),
+                     [&](const auto& r) { return FoldName(r.first) == FoldName(name); });
+    if (found != source.renames.end()) name = found->second;
+  }
+}
+
+size_t CountWanted(const std::vector<std::string>& names,
+                   const std::vector<std::vector<std::string>>& wanted) {
+  absl::flat_hash_set<std::string> folded;
+  for (const std::string& name : names) folded.insert(FoldName(name));
+  return std::count_if(wanted.begin(), wanted.end(), [&](const std::vector<std::string>& any) {
+    return std::any_of(any.begin(), any.end(),
+                       [&](const auto& n) { return folded.contains(FoldName(n)); });
+  });
+}
+
+// Just past the line end that follows `start`, or the size of the text.
+size_t NextLine(string_view text, size_t start) {
+  const size_t end = text.find_first_of("\r\n", start);
+  if (end == string_view::npos) return text.size();
+  return end + (text.substr(end, 2) == "\r\n" ? 2 : 1);
+}
+
+}  // namespace
+
+v1::ReadOptions MergeReadOptions(const v1::ReadOptions& given, const v1::ReadOptions& defaults) {
+  v1::ReadOptions merged = defaults;
+  if (!given.columns().empty()) merged.clear_columns();
+  if (!given.null_text().empty()) merged.clear_null_text();
+  merged.MergeFrom(given);
+  return merged;
+}
+
+absl::StatusOr<std::unique_ptr<CsvReader>> CsvReader::Open(
+    const TableSource& source, const std::vector<std::vector<std::string>>& wanted) {
+  std::unique_ptr<CsvReader> reader(new CsvReader());
+  ASSIGN_OR_RETURN(reader->source_,
+                   TextSource::Open(source.path, source.standard_input, source.read.encoding()));
+  reader->null_texts_.assign(source.read.null_text().begin(), source.read.null_text().end());
+  RETURN_IF_ERROR(reader->source_->Read(kMaxRowBytes, reader->rest_));
+  RETURN_IF_ERROR(reader->FindHeader(source, wanted));
+  if (reader->names_.size() > kMaxColumns) {
+    return Invalid(reader->source_->name(), " has more than the limit of ", kMaxColumns,
+                   " columns");
+  }
+  return reader;
+}
+
+absl::Status CsvReader::FindHeader(const TableSource& source,
+                                   const std::vector<std::vector<std::string>>& wanted) {
+  ASSIGN_OR_RETURN(const std::string delimiters, Delimiters(source.read.delimiter()));
+  const auto& given = source.read.columns();
+  std::optional<Candidate> best;
+  uint64_t line = 1;
+  for (size_t start = 0; start < rest_.size() && line <= kLinesAboveHeader + 1;
+       start = NextLine(rest_, start), ++line) {
+    for (const char delimiter : delimiters) {
+      std::optional<Candidate> candidate =
+          ReadCandidate(rest_, source_->done(), start, line, delimiter);
+      if (!candidate) continue;
+      Rename(source, candidate->names);
+      candidate->score = given.empty() ? CountWanted(candidate->names, wanted)
+                                       : size_t{std::ssize(candidate->names) == given.size()};
+      if (!best || candidate->score > best->score ||
+          (candidate->score == best->score && line == best->line &&
+           candidate->raw.size() > best->raw.size())) {
+        best = std::move(candidate);
+      }
+    }
+    if (best && (!given.empty() || best->score == wanted.size())) break;
+  }
+  delimiter_ = best ? best->delimiter : delimiters[0];
+  if (!given.empty()) {
+    names_.assign(given.begin(), given.end());
+    for (const std::string& name : names_)
+      AppendCsvField(name, delimiter_, raw_names_.emplace_back());
+  } else if (best) {
+    RETURN_IF_ERROR(CheckText(string_view(rest_).substr(0, best->end), 1));
+    names_ = std::move(best->names);
+    raw_names_ = std::move(best->raw);
+    header_ = absl::StrJoin(raw_names_, std::string(1, delimiter_));
+    rest_.erase(0, best->end);
+    line_ = best->next_line;
+    skipped_ = best->line - 1;
+  } else {
+    CsvChunk chunk;  // Reading on says what is wrong, if the file is not simply empty.
+    RETURN_IF_ERROR(Next(chunk).status());
+    return Invalid(source_->name(), " is empty: it has no header");
+  }
+  if (!given.empty()) Rename(source, names_);
+  for (const auto& [from, to] : source.renames) {
+    if (std::find(names_.begin(), names_.end(), to) == names_.end()) {
+      return Invalid("--map: ", source_->name(), " has no column ", Quoted(from));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CsvReader::CheckText(string_view text, uint64_t line) const {
+  if (IsUtf8(text)) return absl::OkStatus();
+  for (size_t start = 0; IsUtf8(text.substr(start, NextLine(text, start) - start)); ++line) {
+    start = NextLine(text, start);
+  }
+  return Invalid(DescribeRow(source_->name(), line), ": the bytes are not ", source_->encoding(),
+                 "; name the file's encoding with --encoding, such as --encoding windows-1252");
+}
+
+absl::Status CsvReader::DropEmptyRows(CsvChunk& chunk) {
+  std::string scratch;
+  std::vector<CsvRow>& rows = chunk.scan.rows;
+  auto kept = rows.begin();
+  for (const CsvRow& row : rows) {
+    const string_view raw = chunk.Raw(row);
+    if (raw.size() > kMaxRowBytes) {
+      return Invalid(DescribeRow(source_->name(), row.line), ": the row is past the limit of ",
+                     kMaxRowBytes, " bytes");
+    }
+    const auto fields = chunk.scan.FieldsOf(row);
+    const auto blank = [&](CsvField field) {
+      return IsBlank(FieldValue(chunk.text, field, scratch));
+    };
+    // With one column, a value that equals the header could be a real key.
+    if (std::all_of(fields.begin(), fields.end(), blank) || (raw == header_ && fields.size() > 1)) {
+      ++skipped_;
+    } else {
+      *kept++ = row;
+    }
+  }
+  rows.erase(kept, rows.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> CsvReader::Next(CsvChunk& chunk) {
+  CsvScan& scan = chunk.scan;
+  for (size_t want = kChunkBytes; !rest_.empty() || !source_->done();) {
+    chunk.text = rest_;
+    if (chunk.text.size() < want && !source_->done()) {
+      RETURN_IF_ERROR(source_->Read(want - chunk.text.size(), chunk.text));
+    }
+    const absl::Status scanned =
+        scan.Scan(chunk.text, delimiter_, line_, source_->done(), kChunkRows);
+    // Rows before a fault are handed out first, so that faults are reported in the file's order.
+    if (!scanned.ok() && scan.rows.empty()) return Invalid(source_->name(), " ", scanned.message());
+    RETURN_IF_ERROR(CheckText(string_view(chunk.text).substr(0, scan.consumed), line_));
+    rest_.assign(chunk.text, scan.consumed);
+    chunk.text.resize(scan.consumed);
+    line_ = scan.next_line;
+    if (scan.rows.empty() && rest_.size() > kMaxRowBytes + 1) {
+      const bool quote = scan.open_quote_line != 0;
+      return Invalid(DescribeRow(source_->name(), quote ? scan.open_quote_line : line_),
+                     quote ? ": a quote is not closed within" : ": the row is past",
+                     " the limit of ", kMaxRowBytes, " bytes");
+    }
+    want = kChunkBytes + (scan.rows.empty() ? rest_.size() : 0);
+    RETURN_IF_ERROR(DropEmptyRows(chunk));
+    if (!scan.rows.empty()) return true;
+  }
+  return false;
+}
+
+void CsvReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows, size_t index,
+                           v1::Column& column) const {
+  const CsvField* const fields = chunk.scan.fields.data() + index;
+  size_t bytes = 0;
+  for (const CsvRow& row : rows) {
+    if (index < row.fields) bytes += fields[row.first_field].end - fields[row.first_field].begin;
+  }
+  column.set_name(names_[index]);
+  column.mutable_offsets()->assign((rows.size() + 1) * 4, '\0');
+  column.mutable_data()->resize(bytes);
+  char* offset = column.mutable_offsets()->data();
+  char* const data = column.mutable_data()->data();
+  std::string scratch;
+  uint32_t size = 0;
+  for (const CsvRow& row : rows) {
+    if (index < row.fields) {
+      const string_view value = FieldValue(chunk.text, fields[row.first_field], scratch);
+      if (null_texts_.empty() ||
+          std::find(null_texts_.begin(), null_texts_.end(), Trim(value)) == null_texts_.end()) {
+        std::memcpy(data + size, value.data(), value.size());
+        size += value.size();
+      }
+    }
+    std::memcpy(offset += 4, &size, 4);
+  }
+  column.mutable_data()->resize(size);
+}
+
+std::string CsvReader::DescribeRagged(const CsvRow& row) const {
+  return absl::StrCat("the row has ", row.fields, row.fields == 1 ? " field" : " fields", ", not ",
+                      names_.size());
+}
+
+}  // namespace dimkey

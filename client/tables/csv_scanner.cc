@@ -1,0 +1,112 @@
+#include "client/tables/csv_scanner.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_replace.h"
+#include "client/tables/csv_marks.h"
+
+namespace dimkey {
+namespace {
+
+// The positions of the marked bytes in order, and then the size of the text.
+class MarkCursor {
+ public:
+  MarkCursor(const std::vector<uint64_t>& marks, size_t size)
+      : next_(marks.data() + 1), bits_(marks[0]), size_(size) {}
+
+  size_t Next() {
+    while (bits_ == 0) {
+      if (base_ + 64 > size_) return size_;
+      base_ += 64;
+      bits_ = *next_++;
+    }
+    const size_t position = base_ + std::countr_zero(bits_);
+    bits_ &= bits_ - 1;
+    return position;
+  }
+
+ private:
+  const uint64_t* next_;
+  uint64_t bits_;
+  size_t base_ = 0;
+  size_t size_;
+};
+
+bool OnlySpaces(string_view text, size_t begin, size_t end) {
+  return std::all_of(text.begin() + begin, text.begin() + end, [](char c) { return c == ' '; });
+}
+
+// From just after an opening quote to the one that closes it, or to the end of the text.
+size_t SkipQuoted(string_view text, MarkCursor& marks, uint64_t& line) {
+  for (size_t at = marks.Next(); at < text.size(); at = marks.Next()) {
+    const char next = at + 1 < text.size() ? text[at + 1] : '\0';
+    if (text[at] == '\n' || (text[at] == '\r' && next != '\n')) ++line;
+    if (text[at] != '"') continue;
+    if (next != '"') return at;
+    marks.Next();
+  }
+  return text.size();
+}
+
+}  // namespace
+
+absl::Status CsvScan::Scan(string_view text, char delimiter, uint64_t line, bool is_end,
+                           size_t max_rows) {
+  rows.clear();
+  fields.clear();
+  consumed = 0;
+  next_line = line;
+  open_quote_line = 0;
+  const size_t size = text.size();
+  marks_.resize(size / 64 + 1);
+  MarkCsvSyntax(text.data(), size, delimiter, marks_.data());
+  MarkCursor marks(marks_, size);
+
+  size_t first_field = 0;
+  for (size_t begin = 0; consumed < size;) {
+    size_t end = marks.Next();
+    bool quoted = false;
+    if (end < size && text[end] == '"') [[unlikely]] {
+      quoted = OnlySpaces(text, begin, end);
+      if (quoted) {
+        const uint64_t opened = line;
+        const size_t closed = SkipQuoted(text, marks, line);
+        if (closed == size) {
+          open_quote_line = opened;
+          return is_end ? Invalid("line ", opened, ": a quote is never closed") : absl::OkStatus();
+        }
+        end = marks.Next();
+        if (!OnlySpaces(text, closed + 1, end) || (end < size && text[end] == '"')) {
+          return Invalid("line ", opened, ": a quoted field has text after its closing quote",
+                         line == opened ? "" : absl::StrCat(" on line ", line),
+                         "; a quote inside one is written twice");
+        }
+      }
+      while (end < size && text[end] == '"') end = marks.Next();
+    }
+    fields.push_back({static_cast<uint32_t>(begin), static_cast<uint32_t>(end), quoted});
+    begin = end + 1;
+    if (end < size && text[end] == delimiter) continue;
+
+    // The row may go on, or its CR may be half of a CRLF.
+    if (!is_end && (end == size || (begin == size && text[end] == '\r'))) break;
+    if (begin < size && text[end] == '\r' && text[begin] == '\n') begin = marks.Next() + 1;
+    rows.push_back({next_line, static_cast<uint32_t>(first_field),
+                    static_cast<uint32_t>(fields.size() - first_field)});
+    first_field = fields.size();
+    consumed = std::min(begin, size);
+    next_line = ++line;
+    if (rows.size() == max_rows) break;
+  }
+  return absl::OkStatus();
+}
+
+string_view Unquote(string_view raw, std::string& scratch) {
+  const size_t begin = raw.find('"') + 1;
+  const string_view inside = raw.substr(begin, raw.rfind('"') - begin);
+  if (inside.find('"') == string_view::npos) return inside;
+  return scratch = absl::StrReplaceAll(inside, {{"\"\"", "\""}});
+}
+
+}  // namespace dimkey

@@ -1,0 +1,36 @@
+// What file loads share: the rejects file, and notes on how the file was read.
+#pragma once
+
+#include <memory>
+
+#include "absl/strings/str_join.h"
+#include "client/tables/csv_reader.h"
+#include "client/tables/output_file.h"
+#include "core/display.h"
+#include "dimkey/v1/load.pb.h"
+
+namespace dimkey {
+
+// The line and the cause come first, because a ragged row fits no header.
+inline std::string RejectsHeader(const CsvReader& reader) {
+  const std::string delimiter(1, reader.delimiter());
+  return absl::StrCat("reject_line", delimiter, "reject_reason", delimiter,
+                      absl::StrJoin(reader.raw_names(), delimiter), "\n");
+}
+
+inline void AppendReject(uint64_t line, string_view cause, string_view raw, char delimiter,
+                         std::string& out) {
+  absl::StrAppend(&out, line);
+  AppendCsvField(cause, delimiter, out += delimiter);
+  absl::StrAppend(&(out += delimiter), raw, "\n");
+}
+
+inline void NoteSkipped(const CsvReader& reader, v1::LoadReport& report) {
+  if (reader.skipped() == 0) return;
+  report.add_notes(
+      absl::StrCat("skipped ", reader.skipped(), " line(s) that are empty or not data"));
+}
+
+inline v1::TimeFormat TimeFormatOf(const v1::ReadOptions& read) { return WithDefaults({}, read); }
+
+}  // namespace dimkey

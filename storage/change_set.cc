@@ -1,0 +1,216 @@
+#include "storage/change_set.h"
+
+#include <algorithm>
+
+#include "storage/loads.h"
+
+namespace dimkey {
+namespace {
+
+// Sorting by the first bytes after the common prefix, held beside the pointer, spares most
+// comparisons a cache miss.
+struct SortableEntry {
+  uint64_t high;
+  uint64_t low;
+  Entry entry;
+};
+
+std::vector<SortableEntry> SortEntries(const std::vector<Entry>& entries) {
+  string_view common = entries[0].key();
+  for (const Entry entry : entries) {
+    const string_view key = entry.key();
+    common =
+        common.substr(0, std::mismatch(common.begin(), common.end(), key.begin(), key.end()).first -
+                             common.begin());
+  }
+  std::vector<SortableEntry> sorted;
+  sorted.reserve(entries.size());
+  for (const Entry entry : entries) {
+    uint64_t words[2] = {};
+    entry.key().copy(reinterpret_cast<char*>(words), sizeof words, common.size());
+    sorted.push_back({__builtin_bswap64(words[0]), __builtin_bswap64(words[1]), entry});
+  }
+  std::sort(sorted.begin(), sorted.end(), [](const SortableEntry& a, const SortableEntry& b) {
+    if (a.high != b.high) return a.high < b.high;
+    return a.low != b.low ? a.low < b.low : a.entry.key() < b.entry.key();
+  });
+  return sorted;
+}
+
+}  // namespace
+
+Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, const Knowledge& known,
+                           Arena& arena) {
+  // A row that conflicts with a type 0 value must be looked at, and counted, every time it comes.
+  if (!known.live || known.exempt ||
+      ConflictsWithType0(spec, member.versions.back().values, known.observed)) {
+    return {};
+  }
+  if (!spec.has_dropped_cells) return FingerprintOf(known.observed);
+  return FingerprintOf(
+      CombineRows(known.observed, Row(), arena, [&](size_t i, const Cell& cell, const Cell&) {
+        return spec.cells[i].dropped ? std::nullopt : cell;
+      }));
+}
+
+ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
+                     const v1::LoadInfo& load, std::shared_ptr<const DimensionSpec> spec)
+    : spec_(spec ? std::move(spec) : view.state().spec), spool_(database.scratch_directory()) {
+  state() = view.stored();
+  state().set_revision(view.stored().revision() + 1);
+  state().set_clock(std::max(Now(), view.stored().clock() + 1));
+  state().set_next_block(std::max<uint64_t>(state().next_block(), 1));
+  commit_.set_first_block(state().next_block());
+  *commit_.mutable_load() = MakeLoad(kind, spec_->name(), load, revision(), clock());
+}
+
+absl::Status ChangeSet::Put(string_view key, Head old, Location base, const Member& member,
+                            const MemberChange& change) {
+  arena_.Clear();
+  record_.key = key;
+  record_.base = base;
+  record_.alias_of.reset();
+  record_.known = member.KnownAt(kEndOfTime, arena_);
+  // With no observations, only a version spells the key.
+  for (const auto* versions : {&member.versions, &member.retired}) {
+    if (record_.known.observed.empty() && !versions->empty()) {
+      record_.known.observed = versions->front().values;
+    }
+  }
+  record_.change = change;
+  std::vector<Version>& versions = record_.change.versions;
+  if (!member.versions.empty() &&
+      (versions.empty() || versions.back().key != member.versions.back().key)) {
+    versions.push_back(member.versions.back());
+  }
+  state().set_latest_time(std::max(state().latest_time(), record_.known.time));
+  counts().set_restatements(counts().restatements() + change.restatements.size());
+  return AddRecord(old, member, FingerprintFor(*spec_, member, record_.known, arena_));
+}
+
+absl::Status ChangeSet::PutWhole(string_view key, Head old, const Member& member,
+                                 std::span<const Restatement> restatements) {
+  MemberChange all{member.observations, member.retired, {restatements.begin(), restatements.end()}};
+  all.versions.insert(all.versions.end(), member.versions.begin(), member.versions.end());
+  if (old) all.touches_from = kBeginningOfTime;
+  return Put(key, old, 0, member, all);
+}
+
+absl::Status ChangeSet::PutAlias(string_view key, Head old, Row spelling, string_view member_key) {
+  record_ = {key, 0, 0, 0, member_key, {spelling}, {}};
+  return AddRecord(old, Member(), {});
+}
+
+absl::Status ChangeSet::AddRecord(Head old, const Member& member, Fingerprint fingerprint) {
+  record_.revision = revision();
+  record_.previous = old ? old.location() : 0;
+  const Location location =
+      MakeLocation(state().next_block(), chunk_.size() - block_starts_.back());
+  encoder_.Encode(record_, chunk_);
+
+  head_.clear();
+  Entry::AppendKey(record_.key, head_);
+  Head::Encode(record_, location, member, old, fingerprint, head_);
+  if (head_chunks_.empty() ||
+      head_chunks_.back().size() + head_.size() > head_chunks_.back().capacity()) {
+    head_chunks_.emplace_back().reserve(std::min(head_bytes_, Spool::kChunkBytes) + head_.size());
+  }
+  std::string& heads = head_chunks_.back();
+  heads_.emplace_back(heads.data() + heads.size());
+  heads += head_;
+  head_bytes_ += head_.size();
+  if (old) Count(record_.key, old, -1);
+  Count(record_.key, heads_.back().head(), 1);
+
+  if (chunk_.size() - block_starts_.back() < kBlockBytes) return absl::OkStatus();
+  CloseBlock();
+  if (chunk_.size() < Spool::kChunkBytes) return absl::OkStatus();
+  RETURN_IF_ERROR(SpoolBlocks());
+  chunk_.reserve(Spool::kChunkBytes + 4 * kBlockBytes);
+  return absl::OkStatus();
+}
+
+void ChangeSet::Count(string_view key, Head head, int sign) {
+  disk::DimensionState& s = state();
+  s.set_heads(s.heads() + sign);
+  s.set_head_bytes(s.head_bytes() + sign * Entry::SizeOf(key, head));
+  if (head.has_versions() && !keys::IsSpecialMember(key)) s.set_members(s.members() + sign);
+  if (head.is_placeholder()) s.set_inferred(s.inferred() + sign);
+  if (head.is_alias()) s.set_aliases(s.aliases() + sign);
+}
+
+void ChangeSet::Forget(string_view key, Head head) {
+  Count(key, head, -1);
+  forgotten_.emplace_back(key);
+}
+
+void ChangeSet::CloseBlock() {
+  block_starts_.push_back(chunk_.size());
+  state().set_next_block(state().next_block() + 1);
+}
+
+absl::Status ChangeSet::SpoolBlocks() {
+  ASSIGN_OR_RETURN(const string_view kept, spool_.Keep(chunk_));
+  for (size_t i = 1; i < block_starts_.size(); ++i) {
+    blocks_.push_back(kept.substr(block_starts_[i - 1], block_starts_[i] - block_starts_[i - 1]));
+  }
+  block_starts_ = {0};
+  block_bytes_ += kept.size();
+  return absl::OkStatus();
+}
+
+absl::Status ChangeSet::Finish() {
+  if (chunk_.size() > block_starts_.back()) CloseBlock();
+  std::sort(forgotten_.begin(), forgotten_.end());
+  return SpoolBlocks();
+}
+
+absl::Status ChangeSet::GenerateHeads(SortedEdits::Sink sink) const {
+  const std::string prefix = keys::Heads(spec_->stored.id());
+  std::string key = prefix;
+  const auto edit = [&](string_view own, std::optional<string_view> head) {
+    key.resize(prefix.size());
+    Append(key, own);
+    return sink(key, head);
+  };
+  const std::vector<SortableEntry> sorted = SortEntries(heads_);
+  auto forgotten = forgotten_.begin();
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    if (i + 8 < sorted.size()) sorted[i + 8].entry.Prefetch();
+    const Entry entry = sorted[i].entry;
+    for (; forgotten != forgotten_.end() && *forgotten <= entry.key(); ++forgotten) {
+      if (*forgotten != entry.key()) RETURN_IF_ERROR(edit(*forgotten, std::nullopt));
+    }
+    RETURN_IF_ERROR(edit(entry.key(), entry.head().bytes()));
+  }
+  for (; forgotten != forgotten_.end(); ++forgotten)
+    RETURN_IF_ERROR(edit(*forgotten, std::nullopt));
+  return absl::OkStatus();
+}
+
+void ChangeSet::AddTo(Transaction& transaction) const {
+  const uint32_t id = spec_->stored.id();
+  AddCommit(keys::DimensionOwner(id), commit_, transaction);
+  if (commit_.has_snapshot()) {
+    transaction.Put(Family::kLog, keys::Snapshots(id) + keys::Number(revision()),
+                    commit_.snapshot());
+  }
+  if (commit_.undone_revision() != 0) {
+    const std::string undone = keys::Number(commit_.undone_revision());
+    transaction.edits.push_back({Family::kLog, keys::Snapshots(id) + undone, std::nullopt});
+    transaction.edits.push_back({Family::kLog, keys::Undone(id) + undone, ""});
+  }
+  if (heads_.empty()) return;
+  transaction.bulk.push_back({Family::kLog, block_bytes_, [this, id](SortedEdits::Sink sink) {
+                                uint64_t number = commit_.first_block();
+                                for (const string_view block : blocks_) {
+                                  RETURN_IF_ERROR(
+                                      sink(keys::Blocks(id) + keys::Number(number++), block));
+                                }
+                                return absl::OkStatus();
+                              }});
+  transaction.bulk.push_back({Family::kKeyed, head_bytes_,
+                              [this](SortedEdits::Sink sink) { return GenerateHeads(sink); }});
+}
+
+}  // namespace dimkey

@@ -1,0 +1,113 @@
+// One RocksDB, behind the few operations that dimkey needs. No RocksDB type gets past this file.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <google/protobuf/message_lite.h>
+
+#include "absl/functional/function_ref.h"
+#include "core/base.h"
+
+namespace dimkey {
+
+enum class Family : uint8_t {
+  kLog,    // Written in key order, and read in ranges or where a key is known to be.
+  kKeyed,  // Written and read at random, often for keys that are absent.
+};
+
+struct Edit {
+  Family family;
+  std::string key;
+  std::optional<std::string> value;  // Without one, the key is deleted.
+};
+
+// Many edits to one family, made on demand and in key order.
+struct SortedEdits {
+  using Sink = absl::FunctionRef<absl::Status(string_view key, std::optional<string_view> value)>;
+
+  Family family;
+  size_t bytes;
+  std::function<absl::Status(Sink)> generate;
+};
+
+struct Transaction {
+  void Put(Family family, std::string key, const google::protobuf::MessageLite& value) {
+    edits.push_back({family, std::move(key), value.SerializeAsString()});
+  }
+
+  std::vector<Edit> edits;
+  // Their key ranges must not overlap each other's or that of `edits`.
+  std::vector<SortedEdits> bulk;
+};
+
+class Database {
+ public:
+  class Reader;
+
+  // Creates the database if `path` has none.
+  static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& path);
+  ~Database();
+
+  // Applies all of `transaction` or none, and has it on disk before returning. Thread-safe.
+  absl::Status Commit(const Transaction& transaction);
+
+  // Sees each write as it happens.
+  Reader Latest() const;
+  // Sees only what is written now, for as long as any copy of it lives.
+  Reader Snapshot() const;
+
+  // For temporary files. Emptied at Open.
+  const std::filesystem::path& scratch_directory() const { return scratch_; }
+
+ private:
+  struct Handles;
+
+  Database(std::unique_ptr<Handles> handles, std::filesystem::path scratch);
+  absl::Status WriteToLog(const Transaction& transaction);
+  absl::Status Ingest(const Transaction& transaction);
+
+  std::unique_ptr<Handles> handles_;
+  std::filesystem::path scratch_;
+};
+
+// A failed read is always an error, never "absent". Thread-safe.
+class Database::Reader {
+ public:
+  // Gets the key without its prefix. Returns whether to go on.
+  using Visitor = absl::FunctionRef<absl::StatusOr<bool>(string_view key, string_view value)>;
+
+  // Each returns whether the key is there.
+  absl::StatusOr<bool> Get(Family family, string_view key, std::string& value) const;
+  absl::StatusOr<bool> Get(Family family, string_view key,
+                           google::protobuf::MessageLite& value) const;
+
+  // Calls found(i, value) for each i where prefix + keys[i] is there.
+  absl::Status GetMany(Family family, string_view prefix, std::span<const string_view> keys,
+                       absl::FunctionRef<void(size_t, string_view)> found) const;
+
+  // Visits the keys that start with `prefix`: upwards from prefix + from, or downwards.
+  absl::Status Scan(Family family, string_view prefix, string_view from, Visitor visit) const;
+  absl::Status ScanBack(Family family, string_view prefix, string_view from, Visitor visit) const;
+
+ private:
+  friend class Database;
+
+  Reader(const Handles* handles, std::shared_ptr<const void> snapshot)
+      : handles_(handles), snapshot_(std::move(snapshot)) {}
+  absl::Status Iterate(Family family, string_view prefix, string_view from, bool back,
+                       Visitor visit) const;
+
+  const Handles* handles_;
+  std::shared_ptr<const void> snapshot_;
+};
+
+// DATA_LOSS.
+absl::Status Damaged(string_view what);
+absl::Status ParseStored(string_view bytes, google::protobuf::MessageLite& message);
+
+}  // namespace dimkey

@@ -1,0 +1,288 @@
+#include "storage/dimension.h"
+
+#include <algorithm>
+#include <future>
+
+namespace dimkey {
+namespace {
+
+// A key read from RocksDB costs about as much as indexing this many.
+constexpr size_t kColdCost = 8;
+
+// Below this many heads, preparing the index is not worth a thread.
+constexpr size_t kParallelHeads = 10'000;
+
+void AddSnapshot(const disk::Snapshot& stored, uint64_t revision,
+                 std::vector<StoredSnapshot>& snapshots) {
+  StoredSnapshot snapshot{stored.time(), {}, revision};
+  for (const uint32_t cell : stored.cells()) {
+    snapshot.cells.resize(std::max<size_t>(snapshot.cells.size(), cell + 1));
+    snapshot.cells[cell] = true;
+  }
+  const auto after = std::partition_point(snapshots.begin(), snapshots.end(),
+                                          [&](const auto& s) { return s.time <= stored.time(); });
+  snapshots.insert(after, std::move(snapshot));
+}
+
+absl::Status SetSpec(std::shared_ptr<const DimensionSpec> spec, DimensionState& state) {
+  ASSIGN_OR_RETURN(SpecialMatches specials, SpecialMatches::Of(*spec));
+  state.specials = std::make_shared<SpecialMatches>(std::move(specials));
+  state.spec = std::move(spec);
+  return absl::OkStatus();
+}
+
+// Fills an index that no reader has yet.
+class IndexFiller {
+ public:
+  explicit IndexFiller(KeyIndex& index) : index_(index) {}
+  ~IndexFiller() { index_.Publish(staged_); }
+
+  absl::Status operator()(string_view key, Head head) {
+    if (!index_.HasRoom(++count_, Entry::SizeOf(key, head))) return Damaged("heads are miscounted");
+    staged_.push_back(index_.Stage(key, head));
+    if (staged_.size() == 4096) index_.Publish(std::exchange(staged_, {}));
+    return absl::OkStatus();
+  }
+
+ private:
+  KeyIndex& index_;
+  size_t count_ = 0;
+  std::vector<KeyIndex::Staged> staged_;
+};
+
+}  // namespace
+
+bool IndexBudget::Resize(size_t held, size_t wanted) {
+  size_t now = used.load();
+  do {
+    if (now - held + wanted > limit) return false;
+  } while (!used.compare_exchange_weak(now, now - held + wanted));
+  return true;
+}
+
+absl::StatusOr<std::unique_ptr<Dimension>> Dimension::Open(Database& database, IndexBudget& budget,
+                                                           const disk::StoredDimension& stored) {
+  auto state = std::make_shared<DimensionState>();
+  ASSIGN_OR_RETURN(auto spec, DimensionSpec::Make(stored));
+  RETURN_IF_ERROR(SetSpec(std::move(spec), *state));
+  const Database::Reader reader = database.Latest();
+  RETURN_IF_ERROR(reader.ScanBack(Family::kLog, keys::Commits(keys::DimensionOwner(stored.id())),
+                                  keys::Number(UINT64_MAX),
+                                  [&](string_view, string_view bytes) -> absl::StatusOr<bool> {
+                                    disk::Commit commit;
+                                    RETURN_IF_ERROR(ParseStored(bytes, commit));
+                                    state->stored = commit.state();
+                                    return false;
+                                  }));
+  auto snapshots = std::make_shared<std::vector<StoredSnapshot>>();
+  RETURN_IF_ERROR(reader.Scan(Family::kLog, keys::Snapshots(stored.id()), "",
+                              [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
+                                disk::Snapshot snapshot;
+                                RETURN_IF_ERROR(ParseStored(bytes, snapshot));
+                                AddSnapshot(snapshot, keys::ToNumber(key), *snapshots);
+                                return true;
+                              }));
+  state->snapshots = std::move(snapshots);
+  std::unique_ptr<Dimension> dimension(new Dimension(database, budget));
+  dimension->state_ = std::move(state);
+  return dimension;
+}
+
+Dimension::~Dimension() {
+  closing_ = true;
+  if (warmer_.joinable()) warmer_.join();
+  Reserve(0);
+}
+
+std::shared_ptr<const DimensionState> Dimension::state() const {
+  const std::shared_lock lock(mutex_);
+  return state_;
+}
+
+View Dimension::Read(size_t keys) {
+  {
+    std::shared_lock lock(mutex_);
+    if (index_) return {state_, database_.Latest(), index_.get(), std::move(lock)};
+  }
+  View view = Snapshot();
+  const size_t asked = cold_keys_ += keys;
+  if (asked > View::kBatch && asked * kColdCost > view.stored().heads()) Warm();
+  return view;
+}
+
+View Dimension::Snapshot() const {
+  const std::shared_lock lock(mutex_);
+  return {state_, pinned_ ? *pinned_ : database_.Snapshot(), nullptr};
+}
+
+Dimension::Writer Dimension::Write(size_t keys) {
+  std::unique_lock lock(writer_);
+  const size_t heads = state_->stored.heads();
+  if (heads == 0 ? budget_.eager : keys > View::kBatch && keys * kColdCost > heads) BuildIndex();
+  return {*this, std::move(lock), View(state_, database_.Latest(), index_.get())};
+}
+
+void Dimension::Warm() {
+  const std::lock_guard once(warm_mutex_);
+  if (std::exchange(warm_tried_, true)) return;
+  warmer_ = std::thread([this] {
+    const std::lock_guard lock(writer_);
+    BuildIndex();
+  });
+}
+
+bool Dimension::Reserve(size_t bytes) {
+  if (!budget_.Resize(reserved_, bytes)) return false;
+  reserved_ = bytes;
+  return true;
+}
+
+void Dimension::BuildIndex() {
+  const disk::DimensionState& stored = state_->stored;
+  if (index_ || !Reserve(KeyIndex::BytesFor(stored.heads(), stored.head_bytes()))) return;
+  IndexUpdate update{true, std::make_unique<KeyIndex>(stored.heads(), stored.head_bytes()), {}};
+  absl::Status filled;
+  {
+    IndexFiller fill(*update.fresh);
+    filled = View(state_, database_.Latest(), nullptr).ForEachHead([&](string_view key, Head head) {
+      return closing_ ? absl::CancelledError() : fill(key, head);
+    });
+  }
+  // If the heads cannot be read, the dimension stays cold, and lookups report the cause.
+  if (!filled.ok()) update.fresh.reset();
+  Publish(state_, std::move(update));
+}
+
+Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
+  IndexUpdate update;
+  if (!index_) return update;
+  const disk::DimensionState& next = changes.commit().state();
+  const std::vector<Entry>& heads = changes.heads();
+  // Publishing in place stops readers for as long as it takes, so it is for the smaller commits.
+  const bool small = heads.size() <= std::max<size_t>(kParallelHeads, next.heads() / 4);
+  if (small && !changes.forgets() && index_->HasRoom(next.heads(), changes.head_bytes()) &&
+      Reserve(index_->bytes() + changes.head_bytes())) {
+    update.staged.reserve(heads.size());
+    for (const Entry entry : heads)
+      update.staged.push_back(index_->Stage(entry.key(), entry.head()));
+    return update;
+  }
+  update.replace = true;
+  if (!Reserve(KeyIndex::BytesFor(next.heads(), next.head_bytes()))) return update;
+  update.fresh = std::make_unique<KeyIndex>(next.heads(), next.head_bytes());
+  absl::Status filled;
+  {
+    IndexFiller fill(*update.fresh);
+    for (const Entry entry : heads) filled.Update(fill(entry.key(), entry.head()));
+  }
+  // A change of keys rewrites every member, so it keeps nothing of the old index.
+  if (!changes.forgets() && heads.size() < next.heads()) {
+    IndexFiller fill(*update.fresh);
+    std::vector<string_view> keys;
+    std::vector<Head> old;
+    const auto keep_unchanged = [&] {
+      Head found[View::kBatch];
+      update.fresh->Find(keys, found);
+      for (size_t i = 0; i < keys.size(); ++i) {
+        if (!found[i]) filled.Update(fill(keys[i], old[i]));
+      }
+      keys.clear();
+      old.clear();
+    };
+    filled.Update(index_->ForEach([&](string_view key, Head head) {
+      keys.push_back(key);
+      old.push_back(head);
+      if (keys.size() == View::kBatch) keep_unchanged();
+      return absl::OkStatus();
+    }));
+    keep_unchanged();
+  }
+  if (!filled.ok()) update.fresh.reset();
+  return update;
+}
+
+absl::StatusOr<std::shared_ptr<const DimensionState>> Dimension::NextState(
+    const ChangeSet& changes) const {
+  auto state = std::make_shared<DimensionState>(*state_);
+  const disk::Commit& commit = changes.commit();
+  state->stored = commit.state();
+  if (changes.spec() != state->spec) RETURN_IF_ERROR(SetSpec(changes.spec(), *state));
+  if (commit.has_snapshot() || commit.undone_revision() != 0) {
+    auto snapshots = std::make_shared<std::vector<StoredSnapshot>>(*state->snapshots);
+    std::erase_if(*snapshots,
+                  [&](const auto& s) { return s.revision == commit.undone_revision(); });
+    if (commit.has_snapshot()) AddSnapshot(commit.snapshot(), changes.revision(), *snapshots);
+    state->snapshots = std::move(snapshots);
+  }
+  return state;
+}
+
+void Dimension::Publish(std::shared_ptr<const DimensionState> state, IndexUpdate update) {
+  {
+    const std::unique_lock lock(mutex_);
+    if (update.replace) index_.swap(update.fresh);
+    if (index_) index_->Publish(update.staged);
+    state_ = std::move(state);
+    pinned_.reset();
+  }
+  Reserve(index_ ? index_->bytes() : 0);
+  committed_.notify_all();
+}
+
+absl::Status Dimension::Commit(std::span<const std::pair<Writer*, const ChangeSet*>> changes,
+                               Transaction transaction) {
+  std::vector<std::shared_ptr<const DimensionState>> states;
+  for (const auto& [writer, change_set] : changes) {
+    ASSIGN_OR_RETURN(states.emplace_back(), writer->dimension.NextState(*change_set));
+    change_set->AddTo(transaction);
+  }
+  std::vector<std::future<IndexUpdate>> updates;
+  for (const auto& [writer, change_set] : changes) {
+    Dimension& dimension = writer->dimension;
+    {
+      const std::unique_lock lock(dimension.mutex_);
+      dimension.pinned_ = dimension.database_.Snapshot();
+    }
+    const bool large = change_set->heads().size() >= kParallelHeads;
+    updates.push_back(std::async(large ? std::launch::async : std::launch::deferred,
+                                 &Dimension::PrepareIndex, &dimension, std::cref(*change_set)));
+  }
+  absl::Status written = changes[0].first->dimension.database_.Commit(transaction);
+  for (size_t i = 0; i < changes.size(); ++i) {
+    Dimension& dimension = changes[i].first->dimension;
+    IndexUpdate update = updates[i].get();
+    dimension.Publish(written.ok() ? states[i] : dimension.state_,
+                      written.ok() ? std::move(update) : IndexUpdate());
+  }
+  return written;
+}
+
+absl::Status Dimension::Commit(Writer& writer, ChangeSet& changes) {
+  RETURN_IF_ERROR(changes.Finish());
+  const std::pair<Writer*, const ChangeSet*> one(&writer, &changes);
+  return Commit({&one, 1}, {});
+}
+
+void Dimension::AwaitRevision(uint64_t revision) const {
+  std::shared_lock lock(mutex_);
+  committed_.wait_for(lock, std::chrono::milliseconds(100),
+                      [&] { return state_->stored.revision() > revision; });
+}
+
+v1::DimensionStatus Dimension::Status() const {
+  const std::shared_lock lock(mutex_);
+  const disk::DimensionState& stored = state_->stored;
+  const std::optional<Calendar>& calendar = state_->spec->calendar;
+  v1::DimensionStatus status;
+  status.set_name(state_->spec->name());
+  status.set_revision(stored.revision());
+  status.set_members(calendar ? calendar->last - calendar->first + 1 : stored.members());
+  status.set_inferred(stored.inferred());
+  status.set_highest_key(calendar ? calendar->last_key : stored.highest_key());
+  status.set_indexed(index_ != nullptr || calendar);
+  status.set_index_bytes(index_ ? reserved_.load() : 0);
+  *status.mutable_last_change() = ToTimestamp(stored.clock());
+  return status;
+}
+
+}  // namespace dimkey

@@ -1,0 +1,106 @@
+// One dimension of a store: its current state, its key index, and its one writer.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+
+#include "dimkey/v1/service.pb.h"
+#include "storage/change_set.h"
+#include "storage/database.h"
+#include "storage/key_index.h"
+#include "storage/view.h"
+
+namespace dimkey {
+
+// The memory that all key indexes share.
+struct IndexBudget {
+  // Changes a holding from `held` to `wanted` bytes, unless that would exceed the limit.
+  bool Resize(size_t held, size_t wanted);
+
+  size_t limit = 0;
+  // Index every dimension from the start, and not only once it has been asked for many keys.
+  bool eager = true;
+  std::atomic<size_t> used{0};
+};
+
+// Thread-safe.
+class Dimension {
+ public:
+  // The right to commit. Its view is the latest state, and blocks no reader.
+  struct Writer {
+    Dimension& dimension;
+    std::unique_lock<std::mutex> lock;
+    View view;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Dimension>> Open(Database& database, IndexBudget& budget,
+                                                         const disk::StoredDimension& stored);
+  ~Dimension();
+
+  std::shared_ptr<const DimensionState> state() const;
+  Database& database() const { return database_; }
+
+  // For a batch of `keys` lookups. While a view of the index lives, commits wait: do no I/O.
+  View Read(size_t keys);
+  // For long reads. Holds no lock.
+  View Snapshot() const;
+  // Waits its turn. The writer means to look up about `keys` keys.
+  Writer Write(size_t keys);
+
+  // Makes change sets durable, together with the rest of `transaction`, and then visible.
+  // REQUIRES: each is finished, and follows its writer's view, which is void afterwards.
+  static absl::Status Commit(std::span<const std::pair<Writer*, const ChangeSet*>> changes,
+                             Transaction transaction);
+  static absl::Status Commit(Writer& writer, ChangeSet& changes);
+
+  // Starts building the index in the background, if it fits and has not been tried.
+  void Warm();
+
+  // Returns once there is a revision after `revision`, or a moment has passed.
+  void AwaitRevision(uint64_t revision) const;
+
+  v1::DimensionStatus Status() const;
+
+ private:
+  // What a commit does to the index, prepared while readers run.
+  struct IndexUpdate {
+    bool replace = false;  // With `fresh`, or with none.
+    std::unique_ptr<KeyIndex> fresh;
+    std::vector<KeyIndex::Staged> staged;
+  };
+
+  Dimension(Database& database, IndexBudget& budget) : database_(database), budget_(budget) {}
+
+  // REQUIRES, for all of these: writer_ is held.
+  void BuildIndex();
+  IndexUpdate PrepareIndex(const ChangeSet& changes);
+  absl::StatusOr<std::shared_ptr<const DimensionState>> NextState(const ChangeSet& changes) const;
+  void Publish(std::shared_ptr<const DimensionState> state, IndexUpdate update);
+  bool Reserve(size_t bytes);
+
+  Database& database_;
+  IndexBudget& budget_;
+  std::mutex writer_;
+
+  // Changed only with both writer_ and mutex_ held, so either is enough to read them.
+  mutable FairMutex mutex_;
+  std::shared_ptr<const DimensionState> state_;
+  std::unique_ptr<KeyIndex> index_;
+  // During a commit: the database as state_ has it, for readers without the index.
+  std::optional<Database::Reader> pinned_;
+  mutable std::condition_variable_any committed_;
+
+  std::atomic<size_t> reserved_{0};
+  std::atomic<size_t> cold_keys_{0};
+  std::atomic<bool> closing_{false};
+  std::mutex warm_mutex_;
+  bool warm_tried_ = false;
+  std::thread warmer_;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,166 @@
+#include "storage/export.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/container/node_hash_map.h"
+#include "core/display.h"
+#include "core/limits.h"
+#include "core/table_builder.h"
+#include "storage/loads.h"
+#include "storage/member_reader.h"
+
+namespace dimkey {
+namespace {
+
+TableBuilder::LoadIds LoadIdsOf(const View& view) {
+  return [&view, ids = absl::node_hash_map<uint64_t, std::string>()](
+             uint64_t revision) mutable -> absl::StatusOr<string_view> {
+    const auto [entry, added] = ids.try_emplace(revision);
+    if (added && revision != 0) {
+      ASSIGN_OR_RETURN(const disk::Commit commit,
+                       ReadCommit(view.reader(), keys::DimensionOwner(view.id()), revision));
+      entry->second = commit.load().id();
+    }
+    return entry->second;
+  };
+}
+
+// Members in the order of export: the key of the first version, and where the newest record is.
+using MemberList = std::vector<std::pair<SurrogateKey, Location>>;
+
+void List(Head head, MemberList& list) {
+  if (head.is_alias()) return;
+  list.emplace_back(head.has_versions() ? head.first_key() : INT64_MAX, head.location());
+}
+
+absl::StatusOr<MemberList> ListAll(const View& view) {
+  MemberList list;
+  list.reserve(view.stored().heads());
+  RETURN_IF_ERROR(view.ForEachHead([&](string_view, Head head) {
+    List(head, list);
+    return absl::OkStatus();
+  }));
+  return list;
+}
+
+absl::StatusOr<MemberList> ListChanged(View& view, const MemberReader& members,
+                                       uint64_t from_block) {
+  MemberList list;
+  RETURN_IF_ERROR(
+      members.ForEachRecord(MakeLocation(from_block, 0), view.stored().next_block(),
+                            [&](Location location, const Record& record) -> absl::StatusOr<bool> {
+                              view.Release();
+                              ASSIGN_OR_RETURN(const Head head, view.Find(record.key));
+                              if (head && head.location() == location) List(head, list);
+                              return true;
+                            }));
+  return list;
+}
+
+// The special members that the schema declares, but for those whose rows were imported.
+absl::Status AddSpecials(View& view, TableBuilder& table) {
+  std::map<SurrogateKey, string_view> labels = {{kUnknownKey, "Unknown"}};
+  const disk::StoredDimension& stored = view.spec().stored;
+  for (const auto* members :
+       {&stored.former_special_members(), &stored.definition().special_members()}) {
+    for (const v1::SpecialMember& member : *members) {
+      if (!member.label().empty() || !labels.contains(member.surrogate_key())) {
+        labels[member.surrogate_key()] = member.label();
+      }
+    }
+  }
+  for (const auto& [key, label] : labels) {
+    ASSIGN_OR_RETURN(const Head imported, view.Find(keys::SpecialMember(key)));
+    if (!imported) RETURN_IF_ERROR(table.AddSpecial(key, label));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Export(View& view, bool current_only, uint64_t since_revision,
+                    absl::FunctionRef<absl::Status(v1::ExportResponse&)> send) {
+  const disk::DimensionState& stored = view.stored();
+  if (since_revision > stored.revision()) {
+    return absl::OutOfRangeError(absl::StrCat(view.spec().name(), " is at revision ",
+                                              stored.revision(), ", before ", since_revision));
+  }
+  RowFilter filter{current_only};
+  disk::Commit since;
+  const bool everything = since_revision < stored.schema_revision();
+  if (!everything) {
+    ASSIGN_OR_RETURN(since,
+                     ReadCommit(view.reader(), keys::DimensionOwner(view.id()), since_revision));
+    filter.since_revision = since_revision;
+    filter.since_clock = since.state().clock();
+  }
+
+  v1::ExportResponse response;
+  response.set_revision(stored.revision());
+  std::optional<TableBuilder> table;
+  const auto flush = [&] {
+    *response.mutable_table() = table->Take();
+    return send(response);
+  };
+  table.emplace(view.spec(), view.Clock(), filter, LoadIdsOf(view), flush);
+  if (everything) RETURN_IF_ERROR(AddSpecials(view, *table));
+  if (const std::optional<Calendar>& calendar = view.spec().calendar; calendar && everything) {
+    for (Days day = calendar->first; day <= calendar->last; ++day)
+      RETURN_IF_ERROR(table->AddDay(day));
+  }
+
+  Arena arena;
+  MemberReader members(view, arena);
+  // A change that was dated ahead then may have come due since, with no commit to show for it.
+  ASSIGN_OR_RETURN(MemberList list, everything || since.state().latest_time() > filter.since_clock
+                                        ? ListAll(view)
+                                        : ListChanged(view, members, since.state().next_block()));
+  std::sort(list.begin(), list.end());
+  Member member;
+  for (const auto& [key, location] : list) {
+    arena.Clear();
+    RETURN_IF_ERROR(members.ReadWhole(location, member));
+    RETURN_IF_ERROR(table->AddMember(member));
+  }
+  response.set_complete(true);
+  return flush();
+}
+
+absl::Status GetHistory(View& view, const v1::GetHistoryRequest& request,
+                        v1::GetHistoryResponse& response) {
+  const DimensionSpec& spec = view.spec();
+  TimeParser times(spec.zone, WithDefaults({}, spec.definition().read()));
+  const std::vector<string_view> parts(request.key().begin(), request.key().end());
+  ASSIGN_OR_RETURN(const std::string named, KeyNormaliser(spec, times).NormaliseNamed(parts));
+  TableBuilder builder(spec, view.Clock(), {}, LoadIdsOf(view), absl::OkStatus);
+  if (spec.calendar && spec.calendar->KeyOf(named) != kUnknownKey) {
+    RETURN_IF_ERROR(builder.AddDay(times.ParseDay(named).value_or(0)));
+  } else {
+    string_view key = named;
+    ASSIGN_OR_RETURN(const Head head, view.FindMember(key));
+    Arena arena;
+    Member member;
+    RETURN_IF_ERROR(MemberReader(view, arena).ReadWhole(head ? head.location() : 0, member));
+    if (member.versions.empty() && member.retired.empty()) {
+      return absl::NotFoundError(
+          absl::StrCat(spec.name(), " has no member ", Quoted(JoinKey(parts))));
+    }
+    RETURN_IF_ERROR(builder.AddMember(member));
+  }
+  const v1::Table packed = builder.Take();
+  if (packed.ByteSizeLong() > kMaxMessageBytes) {
+    return absl::ResourceExhaustedError("the history does not fit one message; export has it all");
+  }
+  v1::Table& table = *response.mutable_table();
+  *table.mutable_types() = packed.types();
+  ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewColumns(packed.columns()));
+  for (const ColumnView& column : columns) {
+    v1::Column& plain = *table.add_columns();
+    plain.set_name(column.column().name());
+    for (size_t row = 0; row < column.size(); ++row) plain.add_strings(std::string(column[row]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace dimkey

@@ -1,0 +1,145 @@
+#include "storage/import_plan.h"
+
+#include <algorithm>
+
+#include "core/display.h"
+#include "core/timeline.h"
+
+namespace dimkey {
+namespace {
+
+// Tables mark an open end with a far date of their own choosing, such as 2199-12-31.
+constexpr Micros kOpenEndFrom = Micros{20} * 365 * kDay;
+
+using Staged = StagedRows::Staged;
+
+class Importer {
+ public:
+  Importer(const DimensionSpec& spec, const v1::ImportOptions& options, RowReader& reader,
+           ChangeSet& changes)
+      : spec_(spec), options_(options), reader_(reader), changes_(changes) {}
+
+  absl::Status AddSpecial(const Staged& row) {
+    member_.Clear();
+    member_.versions.push_back(MakeVersion(row, kBeginningOfTime, kEndOfTime));
+    return changes_.PutWhole(keys::SpecialMember(row.sequence), Head(), member_);
+  }
+
+  absl::Status AddMember(std::vector<Staged>& rows) {
+    std::sort(rows.begin(), rows.end(), [](const Staged& a, const Staged& b) {
+      return std::tie(a.time, a.until, a.sequence) < std::tie(b.time, b.until, b.sequence);
+    });
+    if (rows[0].time == kUndated && rows.size() > 1) return Overlap(rows[0], rows[1]);
+    arena_.Clear();
+    member_.Clear();
+    const Staged* before = nullptr;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Staged& row = rows[i];
+      if (row.until < row.time) {
+        return Invalid(reader_.Where(row.number), ": the version ends before it starts");
+      }
+      const Micros from = std::max(row.time, kBeginningOfTime);
+      const Version version =
+          MakeVersion(row, from, EndOf(row, i + 1 < rows.size() ? &rows[i + 1] : nullptr));
+      if (version.retired()) {
+        member_.retired.push_back(version);
+        continue;
+      }
+      if (before != nullptr && member_.versions.back().to > from) return Overlap(*before, row);
+      CloseBefore(from);
+      const bool undated = row.time == kUndated;
+      member_.observations.push_back({undated ? kBeforeAllDates : from, kNoSequence, row.row,
+                                      Observation::kValues, undated, false, changes_.revision()});
+      member_.versions.push_back(version);
+      before = &row;
+    }
+    CloseBefore(kEndOfTime);
+    RETURN_IF_ERROR(KeepVersions(spec_, member_, arena_));
+    v1::LoadCounts& counts = changes_.counts();
+    counts.set_inserted(counts.inserted() + 1);
+    counts.set_new_versions(counts.new_versions() + rows.size() - 1);
+    return changes_.PutWhole(rows[0].key, Head(), member_);
+  }
+
+ private:
+  Version MakeVersion(const Staged& row, Micros from, Micros to) const {
+    return {row.sequence, from, to, row.row, false, changes_.revision(), changes_.revision()};
+  }
+
+  Micros EndOf(const Staged& row, const Staged* next) const {
+    if (options_.to_column().empty()) return next == nullptr ? kEndOfTime : next->time;
+    const Micros end = row.until;
+    if (end == kEndOfTime || (next == nullptr && end > changes_.clock() + kOpenEndFrom)) {
+      return kEndOfTime;
+    }
+    if (!options_.to_inclusive()) return end;
+    // The last instant may be written to any precision: 23:59:59, or 23:59:59.997.
+    if (next != nullptr && next->time > end && next->time - end <= kSecond) return next->time;
+    const TimeParser& times = reader_.times();
+    const Days day = times.DayOf(end);
+    return end == times.StartOf(day) ? times.StartOf(day + 1)
+                                     : (FloorDivide(end, kSecond) + 1) * kSecond;
+  }
+
+  // Records a delete if the last version ends before `time`.
+  void CloseBefore(Micros time) {
+    if (member_.versions.empty() || member_.versions.back().to >= time) return;
+    const Version& last = member_.versions.back();
+    member_.observations.push_back({last.to, kNoSequence, spec_.KeyCells(last.values, arena_),
+                                    Observation::kDeleted, false, false, changes_.revision()});
+  }
+
+  absl::Status Overlap(const Staged& a, const Staged& b) const {
+    return Invalid(reader_.Where(b.number), ": this version of ", Quoted(spec_.KeyText(b.row)),
+                   " overlaps ", reader_.Where(a.number),
+                   a.time == kUndated ? "; give --from-column" : "");
+  }
+
+  const DimensionSpec& spec_;
+  const v1::ImportOptions& options_;
+  RowReader& reader_;
+  ChangeSet& changes_;
+  Arena arena_;
+  Member member_;
+};
+
+absl::Status CheckDistinctKeys(const StagedRows& rows, const RowReader& reader) {
+  std::vector<std::pair<SurrogateKey, uint32_t>> keys(rows.size());
+  for (uint32_t i = 0; i < rows.size(); ++i) keys[i] = {rows[i].sequence, i};
+  std::sort(keys.begin(), keys.end());
+  const auto twin = std::adjacent_find(
+      keys.begin(), keys.end(), [](const auto& a, const auto& b) { return a.first == b.first; });
+  if (twin == keys.end()) return absl::OkStatus();
+  return Invalid(reader.Where(rows[twin[1].second].number), ": surrogate key ", twin->first,
+                 " is also on ", reader.Where(rows[twin->second].number));
+}
+
+}  // namespace
+
+absl::Status PlanImport(const View& view, const v1::ImportOptions& options, RowReader& reader,
+                        const StagedRows& rows, ChangeSet& changes) {
+  if (view.stored().heads() > 0 || !view.state().snapshots->empty()) {
+    return Refused(view.spec().name(),
+                   " has been loaded already; only an empty dimension can import");
+  }
+  RETURN_IF_ERROR(CheckDistinctKeys(rows, reader));
+  Importer importer(view.spec(), options, reader, changes);
+  disk::DimensionState& state = changes.state();
+  std::vector<Staged> group;
+  for (uint32_t first = 0; first < rows.size(); ++first) {
+    const Staged row = rows[first];
+    state.set_highest_key(std::max(state.highest_key(), row.sequence));
+    if (row.sequence <= 0) {
+      RETURN_IF_ERROR(importer.AddSpecial(row));
+    } else if (rows.IsFirst(first)) {
+      group.clear();
+      for (uint32_t i = first; i != StagedRows::kNone; i = rows.Next(i)) group.push_back(rows[i]);
+      RETURN_IF_ERROR(importer.AddMember(group));
+    }
+  }
+  if (options.from_column().empty()) state.set_undated_until(changes.clock());
+  state.clear_undoable_revision();
+  return absl::OkStatus();
+}
+
+}  // namespace dimkey

@@ -1,0 +1,88 @@
+#include "storage/key_index.h"
+
+#include <bit>
+#include <random>
+
+#include "core/hash.h"
+
+namespace dimkey {
+namespace {
+
+// A new table is at most two thirds full, and is replaced at four fifths.
+size_t SlotsFor(size_t count) { return std::bit_ceil(count + count / 2 + 64); }
+
+}  // namespace
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+KeyIndex::KeyIndex(size_t count, size_t bytes)
+    : seed_(RandomSeed()),
+      mask_(SlotsFor(count) - 1),
+      capacity_(bytes + bytes / 2 + 65536),
+      slot_pages_((mask_ + 1) * sizeof(uint64_t)),
+      arena_pages_(capacity_),
+      slots_(slot_pages_.As<uint64_t>()),
+      arena_(arena_pages_.As<char>()) {}
+
+size_t KeyIndex::BytesFor(size_t count, size_t bytes) {
+  return SlotsFor(count) * sizeof(uint64_t) + bytes + 1;
+}
+
+bool KeyIndex::HasRoom(size_t count, size_t more_bytes) const {
+  return count <= mask_ / 5 * 4 && used_ + more_bytes <= capacity_;
+}
+
+inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) const {
+  while (slots_[position] != 0 && Entry(arena_ + OffsetIn(slots_[position])).key() != key) {
+    position = NextCandidate((position + 1) & mask_, hash);
+  }
+  return position;
+}
+
+void KeyIndex::Find(std::span<const string_view> keys, Head* heads) const {
+  uint64_t hashes[kProbeBatch];
+  size_t positions[kProbeBatch];
+  for (size_t i = 0; i < keys.size(); ++i) {
+    hashes[i] = Hash64(keys[i], seed_);
+    __builtin_prefetch(&slots_[hashes[i] & mask_]);
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    positions[i] = NextCandidate(hashes[i] & mask_, hashes[i]);
+    const char* entry = arena_ + OffsetIn(slots_[positions[i]]);
+    __builtin_prefetch(entry);
+    __builtin_prefetch(entry + keys[i].size() + 10);  // The end of the first surrogate key.
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const uint64_t slot = slots_[Locate(positions[i], hashes[i], keys[i])];
+    heads[i] = slot == 0 ? Head() : Head(arena_ + OffsetIn(slot) + 2 + keys[i].size());
+  }
+}
+
+KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
+  const Staged staged{Hash64(key, seed_), used_};
+  const auto size = static_cast<uint16_t>(key.size());
+  for (const string_view part : {BytesOf(size), key, head.bytes()}) {
+    std::memcpy(arena_ + used_, part.data(), part.size());
+    used_ += part.size();
+  }
+  return staged;
+}
+
+void KeyIndex::Publish(std::span<const Staged> staged) {
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < staged.size(); ++i) {
+    if (i + 2 * kAhead < staged.size()) {
+      __builtin_prefetch(&slots_[staged[i + 2 * kAhead].hash & mask_]);
+      __builtin_prefetch(arena_ + OffsetIn(slots_[staged[i + kAhead].hash & mask_]));
+    }
+    const auto [hash, offset] = staged[i];
+    const size_t position =
+        Locate(NextCandidate(hash & mask_, hash), hash, Entry(arena_ + offset).key());
+    slots_[position] = (hash & ~kOffsetMask) | offset;
+  }
+}
+
+}  // namespace dimkey

@@ -1,0 +1,107 @@
+// A dimension's heads in memory, by normalised key.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/base.h"
+#include "storage/format.h"
+#include "storage/pages.h"
+
+namespace dimkey {
+
+// A key and its head, packed: size:u16 key head.
+class Entry {
+ public:
+  explicit Entry(const char* bytes) : bytes_(bytes) {}
+
+  static void AppendKey(string_view key, std::string& out) {
+    Append(out, BytesOf(static_cast<uint16_t>(key.size())));
+    Append(out, key);
+  }
+  static size_t SizeOf(string_view key, Head head) { return 2 + key.size() + head.bytes().size(); }
+
+  string_view key() const { return {bytes_ + 2, LoadAs<uint16_t>(bytes_)}; }
+  Head head() const { return Head(bytes_ + 2 + key().size()); }
+  void Prefetch() const {
+    __builtin_prefetch(bytes_);
+    __builtin_prefetch(bytes_ + 64);
+  }
+
+ private:
+  const char* bytes_;
+};
+
+// An open-addressing table of small slots that point into an arena of immutable entries. Its size
+// is fixed: when it is full, the owner builds a larger one.
+//
+// One writer calls Stage while readers run, and then Publish while they do not.
+class KeyIndex {
+ public:
+  // Probes are grouped by this many, so that their cache misses overlap.
+  static constexpr size_t kProbeBatch = 256;
+
+  struct Staged {
+    uint64_t hash;
+    uint64_t offset;
+  };
+
+  // Has room for `count` entries of `bytes` in all, and for growth.
+  KeyIndex(size_t count, size_t bytes);
+
+  // The memory that such an index takes when it is new.
+  static size_t BytesFor(size_t count, size_t bytes);
+  size_t bytes() const { return (mask_ + 1) * sizeof(uint64_t) + used_; }
+
+  // Whether it can grow to `count` entries, taking `more_bytes` of new and replaced ones.
+  bool HasRoom(size_t count, size_t more_bytes) const;
+
+  // Sets heads[i] to the head of keys[i], or to none. REQUIRES: at most kProbeBatch keys.
+  void Find(std::span<const string_view> keys, Head* heads) const;
+
+  template <typename Visit>
+  absl::Status ForEach(Visit visit) const {
+    constexpr size_t kAhead = 32;
+    for (size_t i = 0; i <= mask_; ++i) {
+      __builtin_prefetch(arena_ + OffsetIn(slots_[(i + kAhead) & mask_]));
+      if (slots_[i] == 0) continue;
+      const Entry entry(arena_ + OffsetIn(slots_[i]));
+      RETURN_IF_ERROR(visit(entry.key(), entry.head()));
+    }
+    return absl::OkStatus();
+  }
+
+  // Copies an entry in, where no reader finds it yet. REQUIRES: room.
+  Staged Stage(string_view key, Head head);
+  // Makes staged entries visible, each in place of any with its key.
+  void Publish(std::span<const Staged> staged);
+
+ private:
+  // A slot is the top bits of the key's hash, then the entry's offset. 0 is empty.
+  static constexpr uint64_t kOffsetMask = (uint64_t{1} << 40) - 1;
+  static uint64_t OffsetIn(uint64_t slot) { return slot & kOffsetMask; }
+
+  // From `position` on, the first slot that is empty or has the tag of `hash`.
+  size_t NextCandidate(size_t position, uint64_t hash) const {
+    while (slots_[position] != 0 && (slots_[position] ^ hash) > kOffsetMask) {
+      position = (position + 1) & mask_;
+    }
+    return position;
+  }
+  // From a candidate on, the slot that has `key`, or else the empty one where it would go.
+  size_t Locate(size_t position, uint64_t hash, string_view key) const;
+
+  const uint64_t seed_;
+  const size_t mask_;
+  const size_t capacity_;
+  Pages slot_pages_;
+  Pages arena_pages_;
+  uint64_t* const slots_;
+  char* const arena_;
+  size_t used_ = 1;
+};
+
+// Unknown to callers, so that none can choose keys that collide.
+uint64_t RandomSeed();
+
+}  // namespace dimkey

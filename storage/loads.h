@@ -1,0 +1,57 @@
+// Loads' audit records and reports. `owner` is a dimension's or fact's, as storage/format.h has it.
+#pragma once
+
+#include <optional>
+
+#include "core/time.h"
+#include "dimkey/disk/disk.pb.h"
+#include "dimkey/v1/load.pb.h"
+#include "storage/change_set.h"
+#include "storage/database.h"
+#include "storage/view.h"
+
+namespace dimkey {
+
+// Fails if the id, source or user is past its limit.
+absl::Status CheckLoadInfo(const v1::LoadInfo& info);
+
+// A new audit record. It gets an id if `info` has none.
+v1::Load MakeLoad(v1::LoadKind kind, const std::string& target, const v1::LoadInfo& info,
+                  uint64_t revision, Micros time);
+
+void AddCommit(const std::string& owner, const disk::Commit& commit, Transaction& transaction);
+
+// The commit must exist.
+absl::StatusOr<disk::Commit> ReadCommit(const Database::Reader& reader, const std::string& owner,
+                                        uint64_t revision);
+
+absl::StatusOr<std::optional<disk::Commit>> FindLoad(const Database::Reader& reader,
+                                                     const std::string& owner,
+                                                     const std::string& id);
+
+// As FindLoad, but fails if that load had other input.
+absl::StatusOr<std::optional<disk::Commit>> FindRepeat(const Database::Reader& reader,
+                                                       const std::string& owner,
+                                                       const std::string& id, string_view digest);
+
+// The first answer, if the dimension has committed this load already.
+absl::StatusOr<std::optional<v1::LoadReport>> RepeatedReport(const View& view,
+                                                             const std::string& id,
+                                                             string_view digest);
+
+// The report of a finished change set.
+absl::StatusOr<v1::LoadReport> ReportOf(const ChangeSet& changes);
+
+absl::Status ListRestatements(const View& view, const v1::ListRestatementsRequest& request,
+                              v1::ListRestatementsResponse& response);
+
+// `undone` is the prefix of a dimension's undone revisions, or empty for a fact.
+absl::Status ListLoads(const Database::Reader& reader, const std::string& owner,
+                       const std::string& undone, const std::string& page_token,
+                       v1::ListLoadsResponse& response);
+
+// REQUIRES: no other call for this fact runs.
+absl::StatusOr<v1::LoadReport> CommitFactLoad(Database& database,
+                                              const v1::CommitFactLoadRequest& request);
+
+}  // namespace dimkey

@@ -1,0 +1,114 @@
+#include "storage/member_reader.h"
+
+#include <algorithm>
+
+namespace dimkey {
+namespace {
+
+// Neighbours in one load are mostly neighbours in the next, so a reader that goes through members
+// in order needs about one block for each load.
+constexpr size_t kCachedBlocks = 1021;
+
+}  // namespace
+
+absl::Status MemberReader::ReadRecord(Location location, Record& record) {
+  cache_.resize(kCachedBlocks);
+  CachedBlock& block = cache_[BlockOf(location) % kCachedBlocks];
+  if (block.number != BlockOf(location)) {
+    block.number = 0;
+    ASSIGN_OR_RETURN(
+        const bool found,
+        reader_.Get(Family::kLog, prefix_ + keys::Number(BlockOf(location)), block.bytes));
+    if (!found) return Damaged(absl::StrCat("block ", BlockOf(location), " is missing"));
+    block.number = BlockOf(location);
+  }
+  size_t offset = OffsetOf(location);
+  ASSIGN_OR_RETURN(const string_view bytes, NextRecord(block.bytes, offset));
+  RETURN_IF_ERROR(DecodeRecord(arena_.Copy(bytes), record));
+  return record.base < location ? absl::OkStatus() : Damaged("a record follows a later one");
+}
+
+absl::Status MemberReader::ReadFor(Head head, Micros earliest, Member& member) {
+  if (!head) return ReadWhole(0, member);
+  if (!head.has_versions() || head.is_placeholder() || earliest <= head.last_time()) {
+    return ReadWhole(head.location(), member);
+  }
+  RETURN_IF_ERROR(ReadRecord(head.location(), record_));
+  if (record_.change.versions.empty()) return Damaged("a record lacks its member's last version");
+  member.Clear();
+  member.tail_only = true;
+  member.base = record_.known;
+  member.versions.push_back(record_.change.versions.back());
+  return absl::OkStatus();
+}
+
+absl::Status MemberReader::ReadWhole(Location location, Member& member) {
+  member.Clear();
+  if (location == 0) return absl::OkStatus();
+  touches_.clear();
+  for (; location != 0; location = record_.base) {
+    RETURN_IF_ERROR(ReadRecord(location, record_));
+    AddRecord(member);
+  }
+  SortOut(member);
+  return absl::OkStatus();
+}
+
+// Collects everything backwards.
+void MemberReader::AddRecord(Member& member) {
+  const MemberChange& change = record_.change;
+  member.observations.insert(member.observations.end(), change.observations.rbegin(),
+                             change.observations.rend());
+  member.versions.insert(member.versions.end(), change.versions.rbegin(), change.versions.rend());
+  if (change.touches_from < (touches_.empty() ? kEndOfTime : touches_.back().first)) {
+    touches_.emplace_back(change.touches_from, record_.revision);
+  }
+}
+
+void MemberReader::SortOut(Member& member) {
+  std::reverse(member.observations.begin(), member.observations.end());
+  SortObservations(member.observations);
+
+  std::vector<Version>& versions = member.versions;
+  if (versions.size() > 1) {
+    // The newest copy of each key counts.
+    std::stable_sort(versions.begin(), versions.end(),
+                     [](const Version& a, const Version& b) { return a.key < b.key; });
+    const auto same_key = [](const Version& a, const Version& b) { return a.key == b.key; };
+    versions.erase(std::unique(versions.begin(), versions.end(), same_key), versions.end());
+  }
+  for (Version& version : versions) {
+    const Micros from = version.retired() ? kBeginningOfTime : version.from;
+    const auto touch = std::partition_point(touches_.begin(), touches_.end(),
+                                            [&](const auto& t) { return t.first > from; });
+    if (touch != touches_.end()) version.updated = std::max(version.updated, touch->second);
+    if (version.retired()) member.retired.push_back(version);
+  }
+  std::erase_if(versions, [](const Version& version) { return version.retired(); });
+  std::sort(versions.begin(), versions.end(),
+            [](const Version& a, const Version& b) { return a.from < b.from; });
+}
+
+absl::StatusOr<bool> MemberReader::VisitBlock(string_view block, Location from,
+                                              RecordVisitor visit) {
+  Record record;
+  for (size_t offset = OffsetOf(from); offset < block.size();) {
+    const Location location = MakeLocation(BlockOf(from), offset);
+    ASSIGN_OR_RETURN(const string_view bytes, NextRecord(block, offset));
+    RETURN_IF_ERROR(DecodeRecord(bytes, record));
+    ASSIGN_OR_RETURN(const bool more, visit(location, record));
+    if (!more) return false;
+  }
+  return true;
+}
+
+absl::Status MemberReader::ForEachRecord(Location from, uint64_t end, RecordVisitor visit) const {
+  return reader_.Scan(Family::kLog, prefix_, keys::Number(BlockOf(from)),
+                      [&](string_view key, string_view block) -> absl::StatusOr<bool> {
+                        const uint64_t number = keys::ToNumber(key);
+                        if (number >= end) return false;
+                        return VisitBlock(block, std::max(from, MakeLocation(number, 0)), visit);
+                      });
+}
+
+}  // namespace dimkey

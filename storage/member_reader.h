@@ -1,0 +1,52 @@
+// Reads members back from their records.
+#pragma once
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/arena.h"
+#include "core/member.h"
+#include "storage/format.h"
+#include "storage/view.h"
+
+namespace dimkey {
+
+// What it reads points into the arena. For one thread.
+class MemberReader {
+ public:
+  MemberReader(const View& view, Arena& arena)
+      : reader_(view.reader()), prefix_(keys::Blocks(view.id())), arena_(arena) {}
+
+  absl::Status ReadRecord(Location location, Record& record);
+
+  // The member as of its record at `location`; an empty one for no location.
+  absl::Status ReadWhole(Location location, Member& member);
+
+  // As ReadWhole, but only the tail if that serves rows from `earliest` on.
+  absl::Status ReadFor(Head head, Micros earliest, Member& member);
+
+  // Visits the records in blocks [BlockOf(from), end), starting at `from`, until `visit` returns
+  // false. The record lasts for the call.
+  using RecordVisitor = absl::FunctionRef<absl::StatusOr<bool>(Location, const Record&)>;
+  absl::Status ForEachRecord(Location from, uint64_t end, RecordVisitor visit) const;
+  static absl::StatusOr<bool> VisitBlock(string_view block, Location from, RecordVisitor visit);
+
+ private:
+  struct CachedBlock {
+    uint64_t number = 0;
+    std::string bytes;
+  };
+
+  void AddRecord(Member& member);
+  void SortOut(Member& member);
+
+  Database::Reader reader_;
+  std::string prefix_;
+  Arena& arena_;
+  std::vector<CachedBlock> cache_;
+  Record record_;
+  // Newest first, and each reaching further back than the one before: time, revision.
+  std::vector<std::pair<Micros, uint64_t>> touches_;
+};
+
+}  // namespace dimkey

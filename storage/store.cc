@@ -1,0 +1,198 @@
+#include "storage/store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <deque>
+
+#include "absl/strings/str_format.h"
+#include "core/sync_directory.h"
+#include "storage/loads.h"
+#include "storage/schema_plan.h"
+
+namespace dimkey {
+namespace {
+
+constexpr char kLockFile[] = "dimkey.lock";
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) {
+  std::unique_ptr<Store> store(new Store());
+  RETURN_IF_ERROR(store->LockDirectory(options));
+  store->budget_.limit = options.cache_bytes;
+  store->budget_.eager = options.warm;
+  ASSIGN_OR_RETURN(store->database_, Database::Open(options.directory / "dimensions"));
+  RETURN_IF_ERROR(Within(options.directory.string(), store->CheckFormat()));
+  ASSIGN_OR_RETURN(store->garbage_,
+                   GarbageLog::Open(options.directory / "garbage", options.garbage));
+  RETURN_IF_ERROR(SyncDirectory(options.directory));
+
+  disk::Catalog catalog;
+  RETURN_IF_ERROR(store->database_->Latest().Get(Family::kLog, keys::kCatalog, catalog).status());
+  for (const disk::StoredDimension& stored : catalog.dimensions()) {
+    ASSIGN_OR_RETURN(store->dimensions_.emplace_back(),
+                     Dimension::Open(*store->database_, store->budget_, stored));
+  }
+  RETURN_IF_ERROR(store->SetCatalog(std::move(catalog)));
+  return store;
+}
+
+Store::~Store() {
+  dimensions_.clear();
+  garbage_.reset();
+  database_.reset();
+  if (lock_file_ >= 0) close(lock_file_);
+}
+
+absl::Status Store::LockDirectory(const StoreOptions& options) {
+  const std::filesystem::path& directory = options.directory;
+  const std::string name = Printable(directory.string());
+  std::error_code error;
+  if (!options.create && !std::filesystem::exists(directory / "dimensions", error) && !error) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no dimkey store in ", name,
+                     "; run dimkey apply first, or give --data or --server"));
+  }
+  if (std::filesystem::create_directories(directory, error)) {
+    // Business keys and attributes are often personal data.
+    std::filesystem::permissions(directory, std::filesystem::perms::owner_all, error);
+    RETURN_IF_ERROR(SyncDirectory(directory / ".."));
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), name);
+  lock_file_ = open((directory / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (lock_file_ < 0 || flock(lock_file_, LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return absl::ErrnoToStatus(errno, name);
+    return absl::UnavailableError(absl::StrCat(
+        name,
+        " is in use by another process; if that is a dimkeyd, reach it with --server HOST:PORT"));
+  }
+  for (const char* own : {"dimensions", "garbage"}) {
+    if (mkdir((directory / own).c_str(), 0700) != 0 && errno != EEXIST) {
+      return absl::ErrnoToStatus(errno, name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::CheckFormat() {
+  const Database::Reader reader = database_->Latest();
+  std::string version;
+  ASSIGN_OR_RETURN(const bool found, reader.Get(Family::kLog, keys::kVersion, version));
+  if (!found) {
+    id_ = absl::StrFormat("%016x%016x", RandomSeed(), RandomSeed());
+    return database_->Commit({{{Family::kLog, keys::kVersion, absl::StrCat(kFormatVersion)},
+                               {Family::kLog, keys::kIdentity, id_}},
+                              {}});
+  }
+  if (version != absl::StrCat(kFormatVersion)) {
+    return Refused("the store has format version ", Printable(version), ", and this dimkey reads ",
+                   kFormatVersion, "; use the release that wrote it, or a later one");
+  }
+  return reader.Get(Family::kLog, keys::kIdentity, id_).status();
+}
+
+absl::Status Store::SetCatalog(disk::Catalog stored) {
+  auto catalog = std::make_shared<Catalog>();
+  catalog->stored = std::move(stored);
+  ASSIGN_OR_RETURN(catalog->zone, LoadZone(catalog->schema().time_zone()));
+  for (const disk::StoredDimension& dimension : catalog->stored.dimensions()) {
+    const std::string& name = dimension.definition().name();
+    if (FindNamed(catalog->schema().dimensions(), name) == nullptr) continue;
+    Dimension* own = catalog->dimensions[name] = dimensions_[dimension.id() - 1].get();
+    if (budget_.eager) own->Warm();
+  }
+  const std::lock_guard lock(catalog_mutex_);
+  catalog_ = std::move(catalog);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<const Catalog> Store::catalog() const {
+  const std::lock_guard lock(catalog_mutex_);
+  return catalog_;
+}
+
+absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchemaRequest& request) {
+  v1::LoadInfo load;
+  load.set_user(request.user());
+  RETURN_IF_ERROR(CheckLoadInfo(load));
+  const std::lock_guard lock(schema_writer_);
+  const std::shared_ptr<const Catalog> before = catalog();
+  std::vector<std::unique_ptr<Dimension>> added;
+  std::deque<Dimension::Writer> writers;
+  for (const auto& dimension : dimensions_) writers.push_back(dimension->Write(0));
+  ASSIGN_OR_RETURN(disk::Catalog after,
+                   EvolveCatalog(before->stored, request.schema(), [&](uint32_t id) {
+                     if (id > writers.size()) return DimensionFacts();
+                     const View& view = writers[id - 1].view;
+                     // A calendar's keys are in facts although it stores no member.
+                     return DimensionFacts{view.stored().heads() > 0 || view.spec().calendar,
+                                           view.stored().revision() + 1};
+                   }));
+  std::vector<std::string> lines = DescribeChanges(before->schema(), after.schema());
+  if (lines.empty()) return lines;
+
+  std::deque<ChangeSet> change_sets;
+  std::vector<std::pair<Dimension::Writer*, const ChangeSet*>> changes;
+  for (const disk::StoredDimension& stored : after.dimensions()) {
+    if (stored.id() > dimensions_.size()) {
+      ASSIGN_OR_RETURN(added.emplace_back(), Dimension::Open(*database_, budget_, stored));
+      writers.push_back(added.back()->Write(0));
+    } else if (stored.SerializeAsString() ==
+               writers[stored.id() - 1].view.spec().stored.SerializeAsString()) {
+      continue;
+    }
+    Dimension::Writer& writer = writers[stored.id() - 1];
+    ASSIGN_OR_RETURN(auto spec, DimensionSpec::Make(stored));
+    ChangeSet& own = change_sets.emplace_back(writer.view, *database_, v1::LOAD_KIND_SCHEMA, load,
+                                              std::move(spec));
+    RETURN_IF_ERROR(
+        Within("dimension " + stored.definition().name(), PlanSchemaChange(writer.view, own)));
+    RETURN_IF_ERROR(own.Finish());
+    changes.emplace_back(&writer, &own);
+  }
+  if (request.dry_run()) return lines;
+
+  Transaction transaction;
+  transaction.Put(Family::kLog, keys::kCatalog, after);
+  RETURN_IF_ERROR(changes.empty() ? database_->Commit(transaction)
+                                  : Dimension::Commit(changes, std::move(transaction)));
+  std::move(added.begin(), added.end(), std::back_inserter(dimensions_));
+  RETURN_IF_ERROR(SetCatalog(std::move(after)));
+  return lines;
+}
+
+absl::StatusOr<v1::LoadReport> Store::CommitFactLoad(const v1::CommitFactLoadRequest& request) {
+  RETURN_IF_ERROR(catalog()->FindFact(request.fact()).status());
+  const std::lock_guard lock(fact_writer_);
+  return dimkey::CommitFactLoad(*database_, request);
+}
+
+absl::Status Store::ListLoads(const v1::ListLoadsRequest& request,
+                              v1::ListLoadsResponse& response) const {
+  const std::shared_ptr<const Catalog> current = catalog();
+  if (current->FindFact(request.target()).ok()) {
+    return dimkey::ListLoads(database_->Snapshot(), keys::FactOwner(request.target()), "",
+                             request.page_token(), response);
+  }
+  ASSIGN_OR_RETURN(const Dimension* const dimension, current->FindDimension(request.target()));
+  const View view = dimension->Snapshot();
+  return dimkey::ListLoads(view.reader(), keys::DimensionOwner(view.id()), keys::Undone(view.id()),
+                           request.page_token(), response);
+}
+
+v1::GetStatusResponse Store::Status() const {
+  v1::GetStatusResponse status;
+  status.set_store_id(id_);
+  status.set_server_version(DIMKEY_VERSION);
+  const std::shared_ptr<const Catalog> current = catalog();
+  for (const v1::Dimension& dimension : current->schema().dimensions()) {
+    *status.add_dimensions() = current->dimensions.at(dimension.name())->Status();
+  }
+  *status.mutable_garbage() = garbage_->Status();
+  return status;
+}
+
+}  // namespace dimkey

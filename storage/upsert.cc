@@ -1,0 +1,203 @@
+#include "storage/upsert.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "core/display.h"
+#include "core/guards.h"
+#include "storage/import_plan.h"
+#include "storage/loads.h"
+#include "storage/member_reader.h"
+#include "storage/upsert_plan.h"
+
+namespace dimkey {
+namespace {
+
+// The options that say what the rows mean, and not only whether to accept them.
+std::string MeaningOf(v1::UpsertOptions options) {
+  options.clear_load();
+  options.clear_dry_run();
+  options.clear_max_change_percent();
+  options.clear_max_rejects_percent();
+  if (options.has_snapshot()) options.mutable_snapshot()->clear_max_expire_percent();
+  return options.SerializeAsString();
+}
+
+// The name of a cell in which two rows differ, or empty.
+string_view FindDifference(const DimensionSpec& spec, const StagedRows::Staged& a,
+                           const StagedRows::Staged& b) {
+  if (a.kind != b.kind) return "the operation";
+  string_view name;
+  AnyCell(a.row, b.row, [&](size_t i, const Cell& x, const Cell& y) {
+    if (i >= spec.key_parts && !spec.cells[i].Same(TextOf(x), TextOf(y))) name = spec.cells[i].name;
+    return !name.empty();
+  });
+  return name;
+}
+
+}  // namespace
+
+Upsert::Upsert(Dimension& dimension, v1::UpsertOptions options)
+    : dimension_(dimension),
+      spec_(dimension.state()->spec),
+      options_(std::move(options)),
+      rows_(dimension.database().scratch_directory()) {}
+
+absl::StatusOr<std::unique_ptr<Upsert>> Upsert::Begin(Dimension& dimension,
+                                                      v1::UpsertOptions options) {
+  RETURN_IF_ERROR(CheckLoadInfo(options.load()));
+  std::unique_ptr<Upsert> upsert(new Upsert(dimension, std::move(options)));
+  ASSIGN_OR_RETURN(upsert->reader_, RowReader::Make(*upsert->spec_, upsert->options_));
+  upsert->digest_.Add(MeaningOf(upsert->options_));
+  return upsert;
+}
+
+absl::Status Upsert::Add(const v1::Batch& batch) {
+  RETURN_IF_ERROR(reader_->Read(batch, [&](const InputRow& row) { return Stage(row); }));
+  rows_sent_ += RowsIn(batch.columns(0));
+  return absl::OkStatus();
+}
+
+absl::Status Upsert::Stage(const InputRow& row) {
+  ++rows_read_;
+  digest_.Add(row.row, {row.time, row.sequence, row.until, row.kind});
+  if (row.fault.empty()) return rows_.Add(row);
+  RETURN_IF_ERROR(Reject(row.number, row.fault));
+  has_unreadable_key_ |= row.key.empty();
+  // A snapshot must not take a member whose row it rejected for a missing one.
+  return options_.has_snapshot() && !row.key.empty() ? rows_.Add(row) : absl::OkStatus();
+}
+
+absl::Status Upsert::Reject(uint64_t row, const std::string& cause) {
+  if (!options_.has_max_rejects_percent()) return Invalid(reader_->Where(row), ": ", cause);
+  v1::Reject& reject = rejects_.emplace_back();
+  reject.set_row(row);
+  reject.set_cause(cause);
+  return absl::OkStatus();
+}
+
+absl::Status Upsert::FollowAliases(View& view) {
+  Arena arena;
+  MemberReader members(view, arena);
+  Record record;
+  std::vector<string_view> keys;
+  Head heads[View::kBatch];
+  for (uint64_t start = 0; start < rows_.size(); start += View::kBatch) {
+    keys.clear();
+    view.Release();
+    arena.Clear();
+    for (uint64_t i = start; i < std::min<uint64_t>(start + View::kBatch, rows_.size()); ++i) {
+      keys.push_back(rows_[i].key);
+    }
+    RETURN_IF_ERROR(view.Find(keys, heads));
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (!heads[i] || !heads[i].is_alias()) continue;
+      StagedRows::Staged row = rows_[start + i];
+      ASSIGN_OR_RETURN(const Head member, view.FindMember(row.key));
+      if (!member) return Damaged("an alias names no member");
+      // The member keeps its own spelling.
+      RETURN_IF_ERROR(members.ReadRecord(member.location(), record));
+      row.row = Overlay(row.row, spec_->KeyCells(record.known.observed, arena), arena);
+      rows_.Replace(start + i, row);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Upsert::RejectConflicts() {
+  std::vector<std::pair<StagedRows::Staged, uint32_t>> group;
+  const auto order = [](const auto& a) { return std::pair(a.first.time, a.first.sequence); };
+  for (uint32_t first = 0; first < rows_.size(); ++first) {
+    if (!rows_.IsFirst(first) || rows_.Next(first) == StagedRows::kNone) continue;
+    group.clear();
+    for (uint32_t i = first; i != StagedRows::kNone; i = rows_.Next(i)) {
+      if (rows_[i].kind != Observation::kExempt) group.emplace_back(rows_[i], i);
+    }
+    std::stable_sort(group.begin(), group.end(),
+                     [&](const auto& a, const auto& b) { return order(a) < order(b); });
+    for (auto begin = group.begin(), end = begin; begin != group.end(); begin = end) {
+      end = std::find_if(begin, group.end(),
+                         [&](const auto& a) { return order(a) != order(*begin); });
+      const auto other = std::find_if(begin + 1, end, [&](const auto& a) {
+        return !FindDifference(*spec_, begin->first, a.first).empty();
+      });
+      if (other == end) continue;
+      // Nothing says which row is right, so none of them counts.
+      for (auto at = begin; at != end; ++at) {
+        const auto& against = (at == begin ? other : begin)->first;
+        const bool agrees = FindDifference(*spec_, at->first, against).empty();
+        RETURN_IF_ERROR(Reject(
+            at->first.number,
+            absl::StrCat("conflicts with ",
+                         reader_->Where((agrees ? other->first : against).number), ": key ",
+                         Quoted(spec_->KeyText(at->first.row)), " differs in ",
+                         FindDifference(*spec_, begin->first, other->first),
+                         " at the same time; order them with --time-column or --sequence-column")));
+      }
+      Arena arena;
+      for (auto at = begin; at != end; ++at) {
+        at->first.kind = Observation::kExempt;
+        at->first.row = spec_->KeyCells(at->first.row, arena);
+        rows_.Replace(at->second, at->first);
+      }
+    }
+  }
+  std::stable_sort(rejects_.begin(), rejects_.end(),
+                   [](const v1::Reject& a, const v1::Reject& b) { return a.row() < b.row(); });
+  return absl::OkStatus();
+}
+
+absl::Status Upsert::CheckRejects() const {
+  if (rejects_.empty()) return absl::OkStatus();
+  const absl::Status allowed =
+      CheckRejectShare(rejects_.size(), rows_read_, options_.max_rejects_percent());
+  if (allowed.ok()) return allowed;
+  return Invalid(allowed.message(), "; the first is ", reader_->Where(rejects_[0].row()), ": ",
+                 rejects_[0].cause());
+}
+
+absl::StatusOr<v1::LoadReport> Upsert::Commit() {
+  RETURN_IF_ERROR(rows_.Seal());
+  Dimension::Writer writer = dimension_.Write(rows_.size());
+  View& view = writer.view;
+  if (view.state().spec != spec_) {
+    return absl::AbortedError(
+        absl::StrCat("the schema of ", spec_->name(), " changed during the load; run it again"));
+  }
+  if (view.stored().aliases() > 0) RETURN_IF_ERROR(FollowAliases(view));
+  rows_.Group();
+  if (!options_.has_adopt()) RETURN_IF_ERROR(RejectConflicts());
+  RETURN_IF_ERROR(CheckRejects());
+  ASSIGN_OR_RETURN(std::optional<v1::LoadReport> repeated,
+                   RepeatedReport(view, options_.load().id(), digest_.bytes()));
+  if (repeated) return *std::move(repeated);
+
+  ChangeSet changes(view, dimension_.database(),
+                    options_.has_adopt() ? v1::LOAD_KIND_IMPORT : v1::LOAD_KIND_UPSERT,
+                    options_.load());
+  changes.commit().set_input_digest(digest_.bytes());
+  changes.counts().set_rows(rows_read_);
+  changes.counts().set_rejected(rejects_.size());
+  if (const auto& ignored = reader_->ignored_columns(); !ignored.empty()) {
+    const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+    changes.commit().add_notes("ignored columns: " + absl::StrJoin(ignored, ", ", quote));
+  }
+  std::vector<v1::SampleChange> samples;
+  if (options_.has_adopt()) {
+    RETURN_IF_ERROR(PlanImport(view, options_.adopt(), *reader_, rows_, changes));
+  } else {
+    ASSIGN_OR_RETURN(samples,
+                     PlanUpsert(view, options_, *reader_, rows_, has_unreadable_key_, changes));
+  }
+  RETURN_IF_ERROR(options_.dry_run() ? changes.Finish() : Dimension::Commit(writer, changes));
+  writer.lock.unlock();
+  ASSIGN_OR_RETURN(v1::LoadReport report, ReportOf(changes));
+  if (options_.dry_run()) {
+    report.set_dry_run(true);
+    report.clear_next_page_token();
+    report.mutable_samples()->Add(samples.begin(), samples.end());
+  }
+  return report;
+}
+
+}  // namespace dimkey

@@ -1,0 +1,51 @@
+// An upsert or import, from its first row to its commit.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/hash.h"
+#include "core/row_reader.h"
+#include "dimkey/v1/load.pb.h"
+#include "storage/dimension.h"
+#include "storage/staged_rows.h"
+
+namespace dimkey {
+
+// Holds no lock and changes nothing before Commit. For one thread.
+class Upsert {
+ public:
+  static absl::StatusOr<std::unique_ptr<Upsert>> Begin(Dimension& dimension,
+                                                       v1::UpsertOptions options);
+
+  // After a failure, the upsert can only be dropped.
+  absl::Status Add(const v1::Batch& batch);
+  uint64_t rows_sent() const { return rows_sent_; }
+
+  // All or nothing. Call it once.
+  absl::StatusOr<v1::LoadReport> Commit();
+  // In row order, once committed.
+  const std::vector<v1::Reject>& rejects() const { return rejects_; }
+
+ private:
+  Upsert(Dimension& dimension, v1::UpsertOptions options);
+
+  absl::Status Stage(const InputRow& row);
+  absl::Status Reject(uint64_t row, const std::string& cause);
+  absl::Status FollowAliases(View& view);
+  absl::Status RejectConflicts();
+  absl::Status CheckRejects() const;
+
+  Dimension& dimension_;
+  const std::shared_ptr<const DimensionSpec> spec_;
+  const v1::UpsertOptions options_;
+  std::unique_ptr<RowReader> reader_;
+  StagedRows rows_;
+  Digest digest_;
+  uint64_t rows_sent_ = 0;
+  uint64_t rows_read_ = 0;  // Without before-images.
+  std::vector<v1::Reject> rejects_;
+  bool has_unreadable_key_ = false;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,274 @@
+#include "storage/upsert_plan.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/display.h"
+#include "core/guards.h"
+#include "core/merger.h"
+#include "storage/load_rules.h"
+#include "storage/member_reader.h"
+
+namespace dimkey {
+namespace {
+
+constexpr int kSamplesOfEachKind = 5;
+
+std::string DescribeDifference(const DimensionSpec& spec, Row before, Row after) {
+  std::string text;
+  AnyCell(before, after, [&](size_t i, const Cell& was, const Cell& now) {
+    if (i >= spec.key_parts && TextOf(was) != TextOf(now)) {
+      absl::StrAppend(&text, text.empty() ? "" : ", ", spec.cells[i].name, ": ",
+                      before.empty() ? "" : Quoted(TextOf(was)) + " -> ", Quoted(TextOf(now)));
+    }
+    return false;
+  });
+  return text;
+}
+
+class UpsertPlanner {
+ public:
+  UpsertPlanner(View& view, const LoadRules& rules, const StagedRows& rows, bool sample,
+                ChangeSet& changes)
+      : view_(view),
+        rules_(rules),
+        rows_(rows),
+        sample_(sample),
+        changes_(changes),
+        members_(view, arena_),
+        merger_(view.spec(), rules, arena_) {}
+
+  absl::Status MergeRows() {
+    std::vector<string_view> keys;
+    Head heads[View::kBatch];
+    for (uint64_t start = 0; start < rows_.size(); start += View::kBatch) {
+      keys.clear();
+      view_.Release();
+      const auto end =
+          static_cast<uint32_t>(std::min<uint64_t>(start + View::kBatch, rows_.size()));
+      for (uint32_t i = start; i < end; ++i) {
+        if (rows_.IsFirst(i) || IsLast(i)) keys.push_back(rows_[i].key);
+      }
+      RETURN_IF_ERROR(view_.Find(keys, heads));
+      const Head* head = heads;
+      for (uint32_t i = start; i < end; ++i) {
+        RETURN_IF_ERROR(MergeRow(i, rows_.IsFirst(i) || IsLast(i) ? *head++ : Head()));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // For a snapshot: the members that it lacks.
+  absl::Status MergeMissing() {
+    const SnapshotRule& snapshot = *rules_.snapshot;
+    if (heads_met_ == view_.stored().heads()) return absl::OkStatus();
+    std::vector<std::pair<Location, std::string>> missing;
+    RETURN_IF_ERROR(view_.ForEachHead([&](string_view key, Head head) {
+      if (head.is_alias() || keys::IsSpecialMember(key)) return absl::OkStatus();
+      // One that is not live, and has nothing later, is absent already.
+      const bool settled = head.last_time() <= snapshot.time && !snapshot.redates_undated() &&
+                           head.At(snapshot.time, false).miss != v1::MISS_REASON_UNSPECIFIED;
+      if (!settled && !rows_.Contains(key)) missing.emplace_back(head.location(), key);
+      return absl::OkStatus();
+    }));
+    // The order of blocks is quick to read, and numbers any new keys alike with or without an
+    // index.
+    std::sort(missing.begin(), missing.end());
+    for (const auto& [location, key] : missing) {
+      view_.Release();
+      ASSIGN_OR_RETURN(const Head head, view_.Find(key));
+      RETURN_IF_ERROR(Load(head, StagedRows::kNone));
+      RETURN_IF_ERROR(Store(key, head, [&](uint32_t) { return changes_.NewKey(); }));
+    }
+    return absl::OkStatus();
+  }
+
+  uint64_t live() const { return live_; }
+  uint64_t expired() const { return expired_; }
+  uint64_t rows_with_effect() const { return rows_with_effect_; }
+  std::vector<v1::SampleChange>& samples() { return samples_; }
+
+ private:
+  bool IsLast(uint32_t index) const { return rows_.Next(index) == StagedRows::kNone; }
+
+  // Keys are numbered in input order. So a member with several rows is merged twice: at its first
+  // row to learn which rows need keys, and at its last, when those have been set aside.
+  absl::Status MergeRow(uint32_t index, Head head) {
+    const bool first = rows_.IsFirst(index);
+    if (first && head) ++heads_met_;
+    if (first && IsLast(index)) {
+      if (head && IsNoChange(rows_[index], head)) return absl::OkStatus();
+      RETURN_IF_ERROR(Load(head, index));
+      return Store(rows_[index].key, head, [&](uint32_t) { return changes_.NewKey(); });
+    }
+    reserved_.resize(rows_.size());
+    const uint32_t leader = rows_.First(index);
+    const auto reservation = [&](uint32_t origin) -> SurrogateKey& {
+      return reserved_[origin == kNoOrigin ? leader : origin];
+    };
+    if (first) {
+      RETURN_IF_ERROR(Load(head, leader));
+      SurrogateKey stand_in = std::numeric_limits<SurrogateKey>::max();
+      merger_.Merge(input_, member_, [&](uint32_t origin) {
+        ++reservation(origin);
+        return stand_in--;
+      });
+    }
+    const SurrogateKey highest = changes_.state().highest_key();
+    changes_.state().set_highest_key(highest + std::exchange(reserved_[index], highest + 1));
+    if (!IsLast(index)) return absl::OkStatus();
+    RETURN_IF_ERROR(Load(head, leader));
+    return Store(rows_[index].key, head, [&](uint32_t origin) { return reservation(origin)++; });
+  }
+
+  // Whether the head alone shows that a member's only row leaves nothing to store.
+  bool IsNoChange(const StagedRows::Staged& row, Head head) {
+    const SnapshotRule* snapshot = rules_.snapshot ? &*rules_.snapshot : nullptr;
+    if (row.kind != Observation::kValues || row.sequence != kNoSequence ||
+        (snapshot != nullptr &&
+         (snapshot->redates_undated() || head.last_time() > snapshot->time))) {
+      return false;
+    }
+    const bool implied = snapshot != nullptr && snapshot->stored;
+    const bool in_place =
+        row.time == kUndated ? head.last_time() <= rules_.clock
+                             : implied || (head.last_time() == row.time && head.last_is_complete());
+    if (!in_place || head.fingerprint() != FingerprintOf(row.row)) return false;
+    if (snapshot != nullptr && InScope(view_.spec(), *snapshot, row.row)) ++live_;
+    return true;
+  }
+
+  // Sets input_ to the rows from `first` on, and member_ to as much of the member as they need.
+  absl::Status Load(Head head, uint32_t first) {
+    arena_.Clear();
+    observations_.clear();
+    input_.rejected.reset();
+    for (uint32_t i = first; i != StagedRows::kNone; i = rows_.Next(i)) {
+      const StagedRows::Staged row = rows_[i];
+      if (row.kind == Observation::kExempt) {
+        input_.rejected = row.row;
+        continue;
+      }
+      const bool undated = row.time == kUndated;
+      observations_.push_back({undated ? rules_.clock : row.time, row.sequence, row.row, row.kind,
+                               undated, false, rules_.revision, i});
+    }
+    SortObservations(observations_);
+    const auto same_place = [](const Observation& a, const Observation& b) {
+      return a.time == b.time && a.sequence == b.sequence;
+    };
+    observations_.erase(std::unique(observations_.begin(), observations_.end(), same_place),
+                        observations_.end());
+    input_.rows = observations_;
+
+    Micros earliest = observations_.empty() ? kEndOfTime : observations_[0].time;
+    if (const auto& snapshot = rules_.snapshot) {
+      earliest = snapshot->redates_undated() ? kNever : std::min(earliest, snapshot->time);
+    }
+    return members_.ReadFor(head, earliest, member_);
+  }
+
+  absl::Status Store(string_view key, Head head, Merger::KeySource new_key) {
+    const Outcome outcome = merger_.Merge(input_, member_, new_key);
+    v1::LoadCounts& counts = changes_.counts();
+    counts.set_inserted(counts.inserted() + uint64_t{outcome.inserted});
+    counts.set_new_versions(counts.new_versions() + outcome.new_versions);
+    counts.set_overwritten(counts.overwritten() + uint64_t{outcome.overwritten});
+    counts.set_deleted(counts.deleted() + outcome.deletions);
+    counts.set_inferred_filled(counts.inferred_filled() + uint64_t{outcome.filled});
+    counts.set_type0_conflicts(counts.type0_conflicts() + outcome.type0_conflicts);
+    rows_with_effect_ += std::min<uint64_t>(outcome.changes(), input_.rows.size());
+    live_ += uint64_t{outcome.observed.was_live};
+    expired_ += uint64_t{outcome.observed.expired};
+    if (!merger_.changed()) return absl::OkStatus();
+    if (sample_ && outcome.changes() > 0) Sample(outcome);
+    if (outcome.observed.redated) {
+      return changes_.PutWhole(key, head, member_, merger_.change().restatements);
+    }
+    return changes_.Put(key, head, head ? head.location() : 0, member_, merger_.change());
+  }
+
+  void Sample(const Outcome& outcome) {
+    const char* kind = outcome.inserted           ? "inserted"
+                       : outcome.filled           ? "inferred_filled"
+                       : outcome.new_versions > 0 ? "new_versions"
+                       : outcome.overwritten      ? "overwritten"
+                                                  : "deleted";
+    if (++sampled_[kind] > kSamplesOfEachKind) return;
+    const Micros time = input_.rows.empty() ? rules_.snapshot->time : input_.rows.back().time;
+    const auto values = [&](std::span<const Version> versions) {
+      const Version* version = LatestBy(versions, time);
+      return version == nullptr ? Row() : version->values;
+    };
+    v1::SampleChange& sample = samples_.emplace_back();
+    sample.set_member(view_.spec().KeyText(member_.KnownAt(kEndOfTime, arena_).observed));
+    sample.set_outcome(kind);
+    sample.set_detail(
+        DescribeDifference(view_.spec(), values(merger_.before()), values(member_.versions)));
+  }
+
+  View& view_;
+  const LoadRules& rules_;
+  const StagedRows& rows_;
+  const bool sample_;
+  ChangeSet& changes_;
+
+  Arena arena_;
+  MemberReader members_;
+  Merger merger_;
+  Member member_;
+  std::vector<Observation> observations_;
+  MemberInput input_;
+  // For each row of a member with several: how many keys it needs, and then the next of them.
+  std::vector<SurrogateKey> reserved_;
+
+  uint64_t heads_met_ = 0;
+  uint64_t live_ = 0;
+  uint64_t expired_ = 0;
+  uint64_t rows_with_effect_ = 0;
+  absl::flat_hash_map<string_view, int> sampled_;
+  std::vector<v1::SampleChange> samples_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::SampleChange>> PlanUpsert(View& view,
+                                                         const v1::UpsertOptions& options,
+                                                         RowReader& reader, const StagedRows& rows,
+                                                         bool has_unreadable_key,
+                                                         ChangeSet& changes) {
+  ASSIGN_OR_RETURN(const LoadRules rules,
+                   MakeLoadRules(view, options, reader, has_unreadable_key, changes));
+  UpsertPlanner planner(view, rules, rows, options.dry_run(), changes);
+  RETURN_IF_ERROR(planner.MergeRows());
+  v1::LoadCounts& counts = changes.counts();
+  counts.set_unchanged(counts.rows() - counts.rejected() - planner.rows_with_effect());
+
+  absl::Status guards;
+  if (options.has_snapshot()) {
+    RETURN_IF_ERROR(planner.MergeMissing());
+    const v1::SnapshotOptions& snapshot = options.snapshot();
+    guards =
+        CheckExpiry(planner.expired(), planner.live(), counts.rows() == 0,
+                    snapshot.has_max_expire_percent() ? std::optional(snapshot.max_expire_percent())
+                                                      : std::nullopt);
+  }
+  const uint64_t members = options.has_snapshot() ? planner.live() : view.stored().members();
+  if (options.has_max_change_percent() && members > 0 &&
+      Exceeds(counts.new_versions(), members, options.max_change_percent())) {
+    guards.Update(Refused("new versions would be ", DescribeShare(counts.new_versions(), members),
+                          " members, past --max-change ", options.max_change_percent()));
+  }
+  // A dry run is how one finds out what a refused load would have done.
+  if (!options.dry_run()) RETURN_IF_ERROR(guards);
+  if (!guards.ok())
+    changes.commit().add_notes(absl::StrCat("would be refused: ", guards.message()));
+
+  if (reader.at() == kUndated && options.time_column().empty() && !changes.heads().empty()) {
+    changes.state().set_undated_until(changes.clock());
+  }
+  changes.state().set_undoable_revision(changes.revision());
+  return std::move(planner.samples());
+}
+
+}  // namespace dimkey

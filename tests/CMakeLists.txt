@@ -1,0 +1,17 @@
+add_library(dimkey_process STATIC process.cc)
+target_include_directories(dimkey_process PUBLIC ${PROJECT_SOURCE_DIR})
+add_dependencies(dimkey_process dimkey dimkeyd)
+
+find_package(GTest REQUIRED)
+add_executable(dimkey_tests
+  api_test.cc concurrency_test.cc garbage_test.cc harness.cc model_test.cc time_test.cc format_test.cc
+  csv_test.cc daemon_test.cc public_data_test.cc script_test.cc)
+# Tests spend their time in the product, and optimising them would double the build.
+target_compile_options(dimkey_tests PRIVATE -O0 -Wno-sign-compare)
+target_compile_definitions(dimkey_tests PRIVATE DIMKEY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(dimkey_tests PRIVATE dimkey_cli dimkey_server dimkey_process GTest::gmock_main
+                                           nlohmann_json::nlohmann_json csv)
+
+include(GoogleTest)
+gtest_discover_tests(dimkey_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                     PROPERTIES TIMEOUT 600)

@@ -1,0 +1,121 @@
+// The disk format's bytes, and what a store does when they are not as it left them.
+#include "storage/format.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "storage/database.h"
+#include "tests/harness.h"
+
+namespace dimkey {
+namespace {
+
+constexpr char kFormatSchema[] = "dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]";
+
+class Format : public testing::Test {
+ protected:
+  Format() {
+    store_.Apply(kFormatSchema);
+    v1::UpsertOptions options;
+    options.set_time_column("t");
+    options.mutable_load()->set_id("x");
+    store_.Upsert("d", MakeRows({"k", "v", "t"}, {{"K", "a", "1970-01-01T00:00:01Z"}, {"K", "b", "1970-01-01T00:00:02Z"}}), options);
+    store_.Stop();
+  }
+
+  std::unique_ptr<Database> OpenRaw() { return Ok(Database::Open(store_.data() + "/dimensions")); }
+
+  std::string Stored(Family family, const std::string& hex_key) {
+    std::string value;
+    EXPECT_TRUE(Ok(OpenRaw()->Latest().Get(family, absl::HexStringToBytes(hex_key), value))) << hex_key;
+    return absl::BytesToHexString(value);
+  }
+
+  void Overwrite(Family family, const std::string& key, std::optional<std::string> value) {
+    Ok(OpenRaw()->Commit({{{family, key, std::move(value)}}, {}}));
+  }
+
+  Harness store_{Mode::kEmbedded};
+};
+
+TEST_F(Format, HasTheseBytes) {
+  EXPECT_EQ(Stored(Family::kLog, "76"), "31");
+  EXPECT_EQ(Stored(Family::kKeyed, "6c640000000178"), "0000000000000002");
+  EXPECT_EQ(Stored(Family::kLog, "62000000010000000000000001"),
+            absl::StrJoin({"58", "014b", "14", "02", "00",        // Size, key, flags, revision, previous.
+                           "02", "04024b0262", "04024b0261",      // Rows.
+                           "00", "0080841e0000000000", "05", "02",  // What is known; touches nothing.
+                           "02", "01", "01", "0080841e0000000000", "01000000",  // Versions.
+                           "02", "0080841e0000000000", "02", "00000000",
+                           "02", "00", "0040420f0000000000", "050100",  // Observations.
+                           "00", "0080841e0000000000", "050000", "00"}, ""));
+  const std::string head = Stored(Family::kKeyed, "68000000014b");
+  EXPECT_EQ(head, absl::StrJoin({"08", "02000000", "00607c0fb427f8ff", "0100000000000000", "80841e0000000000",
+                                 "0200000000000000", "0000010000000000", "80841e0000000000", "FINGERPRINT"}, ""));
+}
+
+TEST_F(Format, RefusesAnUnknownVersion) {
+  Overwrite(Family::kLog, keys::kVersion, "2");
+  EXPECT_THAT(store_.Cli({"status"}).err, testing::HasSubstr("format version 2, and this dimkey reads 1"));
+}
+
+TEST_F(Format, ADamagedHeadIsAnErrorAndNotAMiss) {
+  Overwrite(Family::kKeyed, keys::Heads(1) + "K", "junk");
+  EXPECT_THAT(store_.Step().Lookup(MakeLookup("d", {"K"})), Fails(absl::StatusCode::kDataLoss, "head"));
+}
+
+TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
+  std::string head = absl::HexStringToBytes(Stored(Family::kKeyed, "68000000014b"));
+  head[13] = 2;  // The first version's key.
+  Overwrite(Family::kKeyed, keys::Heads(1) + "K", head);
+  const CliResult result = store_.Cli({"verify"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.out, testing::HasSubstr("the head disagrees with the records"));
+  Overwrite(Family::kKeyed, keys::Heads(1) + "K", std::nullopt);
+  EXPECT_THAT(store_.Cli({"verify"}).out, testing::HasSubstr("the head is missing"));
+}
+
+TEST_F(Format, VerifyFindsOverlapsAndKeysUsedTwice) {
+  const std::string block = absl::HexStringToBytes(Stored(Family::kLog, "62000000010000000000000001"));
+  const auto problems = [&](auto change) {
+    size_t offset = 0;
+    Record record;
+    Ok(DecodeRecord(Ok(NextRecord(block, offset)), record));
+    change(record.change.versions);
+    std::string bytes;
+    RecordEncoder().Encode(record, bytes);
+    Overwrite(Family::kLog, keys::Blocks(1) + keys::Number(1), bytes);
+    return store_.Cli({"verify"}).out;
+  };
+  EXPECT_THAT(problems([](auto& versions) { versions[0].to = kEndOfTime; }), testing::HasSubstr("overlaps"));
+  EXPECT_THAT(problems([](auto& versions) { versions[0].values = versions[1].values; }), testing::HasSubstr("do not follow"));
+  for (size_t size = 0; size + 1 < block.size(); ++size) {
+    Record record;
+    EXPECT_THAT(DecodeRecord(block.substr(1, size), record), Fails(absl::StatusCode::kDataLoss, "record"));
+  }
+}
+
+// RocksDB's default would open it and drop the commits after the damage, reissuing their keys.
+TEST_F(Format, ADamagedLogIsRefusedAndAnUnfinishedOneIsNot) {
+  store_.Step();
+  for (const char* key : {"L", "M"}) {
+    v1::UpsertRequest request;
+    request.mutable_options()->set_dimension("d");
+    *request.mutable_batch() = MakeRows({"k", "v"}, {{key, "a"}});
+    Ok(store_.client().Upsert(request));
+  }
+  store_.Stop();
+  std::string log;
+  for (const auto& file : std::filesystem::directory_iterator(store_.data() + "/dimensions")) {
+    if (file.path().extension() == ".log" && file.file_size() > 0) log = file.path();
+  }
+  const std::string bytes = ReadFile(log);
+  std::string flipped = bytes;
+  flipped[40] ^= 1;
+  WriteFile(log, flipped);
+  EXPECT_THAT(store_.Cli({"lookup", "d", "K"}).err, testing::HasSubstr("the store is damaged"));
+  WriteFile(log, bytes.substr(0, bytes.size() - 5));
+  EXPECT_EQ(store_.Cli({"lookup", "d", "L", "M"}).out, "3\n-1\n");
+}
+
+}  // namespace
+}  // namespace dimkey

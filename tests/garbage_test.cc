@@ -1,0 +1,125 @@
+#include <thread>
+
+#include "tests/harness.h"
+
+namespace dimkey {
+namespace {
+
+constexpr char kOneDimension[] = "dimensions: [{name: d, key: [{name: k}]}]";
+
+Texts ValuesOf(const std::vector<v1::GarbageRecord>& records) {
+  Texts values;
+  for (const v1::GarbageRecord& record : records) values.push_back(record.value());
+  return values;
+}
+
+std::vector<v1::GarbageGroup> Report(Harness& store, uint64_t limit = 0) {
+  v1::ReportGarbageRequest request;
+  request.set_limit(limit);
+  std::vector<v1::GarbageGroup> groups;
+  Ok(store.Step().ReportGarbage(request, [&](const v1::ReportGarbageResponse& response) {
+    groups.insert(groups.end(), response.groups().begin(), response.groups().end());
+    return absl::OkStatus();
+  }));
+  return groups;
+}
+
+void AwaitTrim(Harness& store, uint64_t at_most_bytes) {
+  for (int i = 0; i < 2000 && Ok(store.client().GetStatus()).garbage().bytes() > at_most_bytes; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+using Garbage = InEveryMode;
+
+TEST_P(Garbage, ARetryLogsOnlyWhatIsNew) {
+  store_.Apply(kOneDimension);
+  store_.Upsert("d", MakeRows({"k"}, {{"a"}}));
+  v1::LookupRequest request = MakeLookup("d", {"a", "b", "c"});
+  request.mutable_batch()->mutable_load()->set_id("load");
+  store_.Lookup(request);
+  store_.Lookup(request);
+  EXPECT_EQ(ValuesOf(store_.Garbage()), (Texts{"b", "c"}));
+
+  v1::UpsertOptions snapshot;
+  snapshot.mutable_snapshot();
+  store_.Upsert("d", MakeRows({"k"}, {{"b"}}), snapshot);
+  store_.Lookup(request);
+  EXPECT_EQ(ValuesOf(store_.Garbage()), (Texts{"b", "c", "a"}));
+
+  // Other input under the same id and number is no retry, and neither is another number.
+  *request.mutable_keys(0) = PackedColumn("", {"x", "b", "c"});
+  store_.Lookup(request);
+  request.mutable_batch()->set_number(1);
+  store_.Lookup(request);
+  EXPECT_EQ(ValuesOf(store_.Garbage()), (Texts{"b", "c", "a", "x", "c", "x", "c"}));
+}
+
+TEST_P(Garbage, ACursorResumesAnywhere) {
+  store_.Apply(kOneDimension);
+  const Texts all = {"a", "b", "c", "d", "e"};
+  store_.Lookup(MakeLookup("d", {"a", "b", "c"}));
+  store_.Lookup(MakeLookup("d", {"d", "e"}));
+  v1::ReadGarbageRequest request;
+  for (int cursor = 0; cursor <= 5; ++cursor) {
+    request.set_cursor(cursor);
+    EXPECT_EQ(ValuesOf(store_.Garbage(request)), Texts(all.begin() + cursor, all.end()));
+  }
+  const auto read = [&] { return store_.Step().ReadGarbage(request, [](const auto&) { return absl::OkStatus(); }); };
+  request.set_cursor(6);
+  EXPECT_THAT(read(), Fails(absl::StatusCode::kOutOfRange, "past the end"));
+  request.set_store_id("another");
+  EXPECT_THAT(read(), Fails(absl::StatusCode::kFailedPrecondition, "another store"));
+}
+
+TEST_P(Garbage, TotalsOutliveTrimmingBySize) {
+  Harness store(GetParam(), {.bytes = 2000});
+  store.Apply(kOneDimension);
+  for (int i = 0; i < 12; ++i) store.Lookup(MakeLookup("d", Texts(40, i == 0 ? "first" : "later")));
+  AwaitTrim(store, 2000);
+  const v1::GarbageLogStatus log = Ok(store.Step().GetStatus()).garbage();
+  EXPECT_LE(log.bytes(), 2000);
+  EXPECT_EQ(ValuesOf(store.Garbage()), Texts(480 - log.first_offset(), "later"));
+  EXPECT_THAT(store.Cli({"garbage", "--cursor", "0"}).err, testing::HasSubstr("trimmed past cursor 0"));
+  const auto groups = Report(store);
+  ASSERT_EQ(groups.size(), 2);
+  EXPECT_EQ(groups[0].count(), 440);
+  EXPECT_EQ(groups[1].count(), 40);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Garbage, kAllModes, testing::PrintToStringParamName());
+
+TEST(GarbageLog, TrimsByAge) {
+  Harness store(Mode::kRestarted, {.age = 1});
+  store.Apply(kOneDimension);
+  store.Lookup(MakeLookup("d", {"old"}));
+  store.Step();
+  AwaitTrim(store, 0);
+  EXPECT_THAT(store.Garbage(), testing::IsEmpty());
+  EXPECT_EQ(Report(store).at(0).value(), "old");
+}
+
+TEST(GarbageLog, ReportsMoreValuesThanItRanks) {
+  Harness store(Mode::kIndexed);
+  store.Apply(kOneDimension);
+  Texts keys = {"99999"};
+  for (int i = 0; i < 110'000; ++i) keys.push_back(absl::StrCat(i));
+  store.Lookup(MakeLookup("d", keys));
+  std::set<std::string> values;
+  const auto groups = Report(store);
+  for (const v1::GarbageGroup& group : groups) values.insert(group.value());
+  EXPECT_EQ(groups.size(), 110'000);
+  EXPECT_EQ(values.size(), 110'000);
+  EXPECT_THAT(Report(store, 1).at(0).sample_rows(), testing::ElementsAre(1, 100'001));
+}
+
+TEST(GarbageLog, TheReportCannotDriveATerminal) {
+  Harness store(Mode::kIndexed);
+  store.Apply(kOneDimension);
+  store.Lookup(MakeLookup("d", {"\x1b[2J\u202e\u009b"}));
+  EXPECT_THAT(store.Cli({"garbage"}).out, testing::HasSubstr(R"("\x1b[2J\u202e\u009b")"));
+  EXPECT_THAT(store.Cli({"garbage", "--records"}).out, testing::HasSubstr(R"("\x1b[2J\u202e\u009b")"));
+}
+
+}  // namespace
+}  // namespace dimkey

@@ -1,0 +1,65 @@
+// Real programs for tests and benchmarks, on loopback and in temporary directories.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace dimkey {
+
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  ~TempDir() { std::filesystem::remove_all(path_); }
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+std::string ReadFile(const std::string& path);
+// Returns `path`.
+std::string WriteFile(const std::string& path, const std::string& bytes);
+
+// The path of one of this build's programs.
+std::string Program(const std::string& name);
+
+// A child, which is killed when this object or this process ends. Failing to start one throws.
+class Process {
+ public:
+  explicit Process(const std::vector<std::string>& command);
+  ~Process();
+
+  void Signal(int signal) const;
+  // Sends `signal`, unless it is 0, and waits. Returns the exit status, or 128 plus a signal.
+  int Wait(int signal = 0);
+  // Standard output and error so far.
+  std::string output() const { return ReadFile(directory_ / "output"); }
+  // Waits until the output has `text`, and returns it all.
+  std::string AwaitOutput(const std::string& text) const;
+
+ private:
+  TempDir directory_;
+  pid_t pid_;
+};
+
+// A dimkeyd that is serving.
+class Daemon : public Process {
+ public:
+  explicit Daemon(const std::string& data, const std::vector<std::string>& flags = {},
+                  const std::string& listen = "127.0.0.1:0");
+
+  const std::string& address() const { return address_; }
+  int metrics_port() const { return metrics_port_; }
+
+ private:
+  std::string address_;
+  int metrics_port_;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,134 @@
+// Runs tests/scripts/*.test in every mode. A script is a series of steps, set apart by blank lines:
+//
+//   upsert d - --at T5           a command line, without "dimkey"
+//   k,v                          its standard input, if any
+//   K,a
+//   ----                         without this part, the command must only succeed
+//   d: 1 inserted                its standard output, then its standard error
+//
+// `== title` starts a case. The case begins with an empty store, to which the last `schema:` block
+// is applied, and ends with `verify`. `COMMAND | cut a,b` keeps those CSV columns, `| json a,b`
+// those fields, and `cat FILE` prints a file. Both ways, Tn stands for the start of the year 2000+n,
+// and $DIR for a directory. In output, the ends of time read BEGIN and END, a clock reading NOW, and
+// a made-up load id ID. In input, <SP>, <CR> and <NL> are a space and line ends, and <FF> that byte.
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/time.h"
+#include "tests/harness.h"
+
+namespace dimkey {
+namespace {
+
+std::string Expand(const std::string& text, const std::string& directory) {
+  static const std::regex kShort(R"(\bT(\d)\b)");
+  static const std::regex kLong(R"(\bT(\d\d)\b)");
+  return absl::StrReplaceAll(
+      std::regex_replace(std::regex_replace(text, kShort, "200$1-01-01"), kLong, "20$1-01-01"),
+      {{"$DIR", directory}, {"<SP>", " "}, {"<CR>", "\r"}, {"<NL>", "\n"}, {"<FF>", "\xFF"}});
+}
+
+std::string Shorten(std::string text, const std::string& directory) {
+  static const std::vector<std::pair<std::regex, const char*>> kRules = {
+      {std::regex(R"(\d{8}-\d{6}-[0-9a-f]{12})"), "ID"},
+      {std::regex(R"( \(load ID(, revision \d+)?\))"), ""},
+      {std::regex(R"(.*, as of revision \d+\n)"), ""},
+      {std::regex(R"(200?(\d\d?)-01-01T00:00:00Z)"), "T$1"},
+      {std::regex("(" + FormatDay(Now() / kDay) + "|" + FormatDay(Now() / kDay + 1) + R"()T[\d:.]+Z)"), "NOW"}};
+  for (const auto& [pattern, with] : kRules) text = std::regex_replace(text, pattern, with);
+  return absl::StrReplaceAll(text, {{directory, "$DIR"}, {"1900-01-01T00:00:00Z", "BEGIN"}, {"9999-12-31T00:00:00Z", "END"}});
+}
+
+std::string Filter(const std::string& output, string_view filter) {
+  const Texts names = absl::StrSplit(filter.substr(filter.find(' ') + 1), ',');
+  std::vector<NamedRow> rows;
+  if (absl::StartsWith(filter, "cut ")) {
+    rows = ParseCsv(output);
+  } else {
+    for (const string_view line : absl::StrSplit(output, '\n', absl::SkipEmpty())) {
+      NamedRow& row = rows.emplace_back();
+      const nlohmann::json flat = nlohmann::json::parse(line).flatten();
+      for (const auto& [path, value] : flat.items()) {
+        row[path.substr(1)] = value.is_string() ? value.get<std::string>() : value.dump();
+      }
+    }
+  }
+  std::string kept;
+  for (const NamedRow& row : rows) {
+    kept += absl::StrJoin(names, ",", [&](std::string* out, const std::string& name) { *out += row.at(name); }) + "\n";
+  }
+  return kept;
+}
+
+void RunStep(Harness& store, const std::string& step) {
+  const std::string directory = store.directory.path();
+  const size_t rule = step.find("\n----\n");
+  const std::pair<std::string, std::string> given =
+      absl::StrSplit(step.substr(0, rule == std::string::npos ? rule : rule + 1), absl::MaxSplits('\n', 1));
+  const std::pair<std::string, std::string> command = absl::StrSplit(given.first, " | ");
+  Texts words = absl::StrSplit(command.first, ' ');
+  for (std::string& word : words) word = Expand(word, directory);
+
+  CliResult result = words[0] == "cat" ? CliResult{0, std::filesystem::exists(words[1]) ? ReadFile(words[1]) : "no file\n", ""}
+                                       : store.Cli(words, Expand(given.second, directory));
+  if (rule == std::string::npos) {
+    EXPECT_EQ(result.status, 0) << result.err;
+    return;
+  }
+  const std::string expected = step.substr(rule + 6);
+  if (!command.second.empty()) result.out = Filter(result.out, command.second);
+  EXPECT_EQ(Shorten(result.out + result.err, directory), expected);
+  EXPECT_EQ(result.status != 0, absl::StrContains(expected, "dimkey: "));
+}
+
+class Script : public testing::TestWithParam<std::tuple<std::string, Mode>> {};
+
+TEST_P(Script, Passes) {
+  const auto& [name, mode] = GetParam();
+  const std::string text = ReadFile(absl::StrCat(DIMKEY_SOURCE_DIR "/tests/scripts/", name, ".test"));
+  std::optional<Harness> store;
+  const auto verify = [&] {
+    if (!store) return;
+    const CliResult result = store->Cli({"verify"});
+    EXPECT_EQ(result.status, 0) << result.out << result.err;
+  };
+  std::string schema;
+  std::string title;
+  for (const string_view block : absl::StrSplit(absl::StripSuffix(text, "\n"), "\n\n")) {
+    const std::string step = absl::StrCat(block, "\n");
+    SCOPED_TRACE(absl::StrCat(name, ".test:", 1 + std::count(text.data(), block.data(), '\n'), " ", title));
+    if (absl::StartsWith(step, "schema:\n")) {
+      schema = step.substr(8);
+    } else if (absl::StartsWith(step, "== ")) {
+      verify();
+      title = step;
+      store.emplace(mode).Apply(schema);
+    } else if (!absl::StartsWith(step, "#")) {
+      RunStep(*store, step);
+    }
+  }
+  ASSERT_TRUE(store);
+  verify();
+}
+
+Texts ScriptNames() {
+  Texts names;
+  for (const auto& file : std::filesystem::directory_iterator(DIMKEY_SOURCE_DIR "/tests/scripts")) {
+    names.push_back(file.path().stem());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Script, testing::Combine(testing::ValuesIn(ScriptNames()), kAllModes), [](const auto& test) {
+  return std::get<0>(test.param) + testing::PrintToString(std::get<1>(test.param));
+});
+
+}  // namespace
+}  // namespace dimkey
