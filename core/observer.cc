@@ -130,8 +130,9 @@ class MemberObserver {
       observed_.redated = true;
       // A row stays first if an earlier snapshot was already declared to follow it.
       const Micros clock = snapshot.undated_clocks[observation.revision];
+      const auto follows = [&](const StoredSnapshot& s) { return !s.undated && s.time < clock; };
       if (observation.time == kBeforeAllDates &&
-          (rules_.snapshots.empty() || rules_.snapshots[0].time >= clock)) {
+          std::none_of(rules_.snapshots.begin(), rules_.snapshots.end(), follows)) {
         observation.time = clock;
       }
     }

@@ -17,6 +17,7 @@ struct StoredSnapshot {
   Micros time = 0;
   std::vector<bool> cells;  // The cells that its rows had.
   uint64_t revision = 0;
+  bool undated = false;  // It implies nothing until a backfill gives it its clock for a date.
 };
 
 // The running load, if it is a snapshot.
@@ -38,7 +39,7 @@ struct LoadRules {
   Micros clock = 0;
   uint64_t revision = 0;
   // The dimension's earlier snapshots, in order of time.
-  std::span<const StoredSnapshot> snapshots;
+  std::vector<StoredSnapshot> snapshots;
   // Whether a new member's undated row takes the clock, and does not precede every date.
   bool new_members_take_clock = false;
   std::optional<SnapshotRule> snapshot;

@@ -47,6 +47,7 @@ absl::StatusOr<v1::LoadReport> Undo(Dimension& dimension, const v1::UndoRequest&
   changes.commit().set_undone_revision(revision);
   changes.commit().mutable_load()->set_undoes(request.load_id());
   changes.state().set_undoable_revision(before.state().undoable_revision());
+  changes.state().set_redated_revision(before.state().redated_revision());
   changes.state().clear_undated_until();
   if (before.state().has_undated_until()) {
     changes.state().set_undated_until(before.state().undated_until());

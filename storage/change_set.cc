@@ -83,7 +83,9 @@ absl::Status ChangeSet::Put(string_view key, Head old, Location base, const Memb
       (versions.empty() || versions.back().key != member.versions.back().key)) {
     versions.push_back(member.versions.back());
   }
-  state().set_latest_time(std::max(state().latest_time(), record_.known.time));
+  if (record_.known.time > std::max(clock(), state().ahead_until())) {
+    state().set_ahead_until(record_.known.time);
+  }
   counts().set_restatements(counts().restatements() + change.restatements.size());
   return AddRecord(old, member, FingerprintFor(*spec_, member, record_.known, arena_));
 }

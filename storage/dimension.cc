@@ -14,7 +14,7 @@ constexpr size_t kParallelHeads = 10'000;
 
 void AddSnapshot(const disk::Snapshot& stored, uint64_t revision,
                  std::vector<StoredSnapshot>& snapshots) {
-  StoredSnapshot snapshot{stored.time(), {}, revision};
+  StoredSnapshot snapshot{stored.time(), {}, revision, stored.undated()};
   for (const uint32_t cell : stored.cells()) {
     snapshot.cells.resize(std::max<size_t>(snapshot.cells.size(), cell + 1));
     snapshot.cells[cell] = true;

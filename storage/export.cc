@@ -93,7 +93,8 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
     ASSIGN_OR_RETURN(since,
                      ReadCommit(view.reader(), keys::DimensionOwner(view.id()), since_revision));
     filter.since_revision = since_revision;
-    filter.since_clock = since.state().clock();
+    // A change that was dated ahead may have come due since, with no commit to show for it.
+    if (stored.ahead_until() > since.state().clock()) filter.since_clock = since.state().clock();
   }
 
   v1::ExportResponse response;
@@ -112,8 +113,7 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
 
   Arena arena;
   MemberReader members(view, arena);
-  // A change that was dated ahead then may have come due since, with no commit to show for it.
-  ASSIGN_OR_RETURN(MemberList list, everything || since.state().latest_time() > filter.since_clock
+  ASSIGN_OR_RETURN(MemberList list, everything || filter.since_clock != kEndOfTime
                                         ? ListAll(view)
                                         : ListChanged(view, members, since.state().next_block()));
   std::sort(list.begin(), list.end());

@@ -41,6 +41,7 @@ absl::Status PlaceAmongUndated(const View& view, v1::UndatedOrder order, Snapsho
         "backfill, give --before-undated, which dates undated rows by when they were loaded");
   }
   changes.state().clear_undated_until();
+  changes.state().set_redated_revision(changes.revision());
   rule.undated_clocks.resize(stored.revision() + 1);
   for (uint64_t revision = 1; revision <= stored.revision(); ++revision) {
     ASSIGN_OR_RETURN(const disk::Commit commit,
@@ -50,37 +51,52 @@ absl::Status PlaceAmongUndated(const View& view, v1::UndatedOrder order, Snapsho
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<LoadRules> MakeLoadRules(const View& view, const v1::UpsertOptions& options,
-                                        RowReader& reader, bool has_unreadable_key,
-                                        ChangeSet& changes) {
-  LoadRules rules{changes.clock(), changes.revision(), *view.state().snapshots};
-  rules.new_members_take_clock = !view.spec().reaches_back() || !rules.snapshots.empty();
-  if (!options.has_snapshot()) return rules;
-
-  SnapshotRule& rule = rules.snapshot.emplace();
+absl::StatusOr<SnapshotRule> MakeSnapshotRule(const View& view, const v1::UpsertOptions& options,
+                                              RowReader& reader, bool has_unreadable_key,
+                                              ChangeSet& changes) {
+  SnapshotRule rule;
   const bool dated = reader.at() != kUndated;
-  rule.time = dated ? reader.at() : rules.clock;
+  rule.time = dated ? reader.at() : changes.clock();
   rule.undated = !dated && options.time_column().empty();
   rule.deletes = !has_unreadable_key;
   if (has_unreadable_key) {
     changes.commit().add_notes("the snapshot deleted nobody: a rejected row's key is unreadable");
   }
   RETURN_IF_ERROR(ReadScope(view.spec(), options.snapshot(), reader.times(), rule));
-  if (!dated || !options.time_column().empty() || !rule.scope.empty()) return rules;
+  if (!options.time_column().empty() || !rule.scope.empty()) return rule;
 
-  RETURN_IF_ERROR(PlaceAmongUndated(view, options.snapshot().undated_order(), rule, changes));
-  rule.follows_undated = true;
-  rule.stored = rule.deletes;
-  if (rule.stored) {
+  if (dated)
+    RETURN_IF_ERROR(PlaceAmongUndated(view, options.snapshot().undated_order(), rule, changes));
+  rule.follows_undated = dated;
+  rule.stored = dated && rule.deletes;
+  // An undated one is kept too, in case a backfill is ever put under it.
+  if (rule.stored || (!dated && changes.counts().rejected() == 0)) {
     disk::Snapshot& snapshot = *changes.commit().mutable_snapshot();
     snapshot.set_time(rule.time);
+    snapshot.set_undated(!dated);
     const std::vector<bool> cells = reader.cells();
     for (uint32_t i = 0; i < cells.size(); ++i) {
       if (cells[i]) snapshot.add_cells(i);
     }
   }
+  return rule;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadRules> MakeLoadRules(const View& view, const v1::UpsertOptions& options,
+                                        RowReader& reader, bool has_unreadable_key,
+                                        ChangeSet& changes) {
+  LoadRules rules{changes.clock(), changes.revision()};
+  if (options.has_snapshot()) {
+    ASSIGN_OR_RETURN(rules.snapshot,
+                     MakeSnapshotRule(view, options, reader, has_unreadable_key, changes));
+  }
+  for (const StoredSnapshot& snapshot : *view.state().snapshots) {
+    if (!snapshot.undated || snapshot.revision < changes.state().redated_revision())
+      rules.snapshots.push_back(snapshot);
+  }
+  rules.new_members_take_clock = !view.spec().reaches_back() || !rules.snapshots.empty();
   return rules;
 }
 

@@ -103,6 +103,7 @@ v1::Load MakeLoad(v1::LoadKind kind, const std::string& target, const v1::LoadIn
   *load.mutable_time() = ToTimestamp(time);
   load.set_user(info.user());
   load.set_source(info.source());
+  load.mutable_counts();
   return load;
 }
 

@@ -70,6 +70,7 @@ class Verifier {
     if (head.location() != location) return absl::OkStatus();
     ++heads_;
     RETURN_IF_ERROR(members_.ReadWhole(location, member_));
+    if (!keys::IsSpecialMember(record.key)) RETURN_IF_ERROR(CheckVersions());
     std::string expected;
     Head::Encode(record, location, member_, Head(), head.fingerprint(), expected);
     if (expected != head.bytes()) return Damaged("the head disagrees with the records");
@@ -80,9 +81,9 @@ class Verifier {
     for (const auto* versions : {&member_.versions, &member_.retired}) {
       for (const Version& version : *versions) keys_.push_back(version.key);
     }
-    if (keys::IsSpecialMember(record.key)) return absl::OkStatus();
-    if (head.has_versions()) response_.set_members(response_.members() + 1);
-    return CheckVersions();
+    if (head.has_versions() && !keys::IsSpecialMember(record.key))
+      response_.set_members(response_.members() + 1);
+    return absl::OkStatus();
   }
 
   absl::Status CheckVersions() {

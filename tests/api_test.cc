@@ -19,7 +19,9 @@ dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]
 facts: [{name: f, event_time: t, references: [{column: d_key, dimension: d, from: [k]}]}])");
     v1::UpsertOptions options;
     options.set_time_column("t");
-    store_.Upsert("d", MakeRows({"k", "v", "t"}, {{"7", "a", "1970-01-01"}, {"7", "b", "1970-01-02"}}), options);
+    store_.Upsert("d",
+                  MakeRows({"k", "v", "t"}, {{"7", "a", "1970-01-01"}, {"7", "b", "1970-01-02"}}),
+                  options);
   }
 
   Connection::Stub& stub() { return store_.Step().connection().stub(); }
@@ -73,16 +75,25 @@ TEST_P(Api, BadRequestsFailAndLogNothing) {
     change(request, *request.mutable_keys(0));
     return RawLookup(request);
   };
-  EXPECT_THAT(with([](auto&, auto& keys) { keys.mutable_offsets()->pop_back(); }), IsInvalid("bytes of offsets"));
-  EXPECT_THAT(with([](auto&, auto& keys) { (*keys.mutable_offsets())[4] = 9; }), IsInvalid("decrease"));
+  EXPECT_THAT(with([](auto&, auto& keys) { keys.mutable_offsets()->pop_back(); }),
+              IsInvalid("bytes of offsets"));
+  EXPECT_THAT(with([](auto&, auto& keys) { (*keys.mutable_offsets())[4] = 9; }),
+              IsInvalid("decrease"));
   EXPECT_THAT(with([](auto&, auto& keys) { keys.set_data("x"); }), IsInvalid("past its 1 bytes"));
-  EXPECT_THAT(with([](auto&, auto& keys) { keys.add_strings("x"); }), IsInvalid("more than one of"));
-  EXPECT_THAT(with([](auto& r, auto&) { r.mutable_times()->add_strings("2024-01-01"); }), IsInvalid("uneven"));
-  EXPECT_THAT(with([](auto& r, auto&) { *r.add_keys() = PackedColumn("", {"a", "b"}); }), IsInvalid("1 part(s)"));
+  EXPECT_THAT(with([](auto&, auto& keys) { keys.add_strings("x"); }),
+              IsInvalid("more than one of"));
+  EXPECT_THAT(with([](auto& r, auto&) { r.mutable_times()->add_strings("2024-01-01"); }),
+              IsInvalid("uneven"));
+  EXPECT_THAT(with([](auto& r, auto&) {
+                *r.add_keys() = PackedColumn("", {"a", "b"});
+              }),
+              IsInvalid("1 part(s)"));
   EXPECT_THAT(with([](auto& r, auto&) { r.clear_keys(); }), IsInvalid("needs a column"));
   EXPECT_THAT(with([](auto& r, auto&) { r.set_at("soon"); }), IsInvalid("not a time"));
-  EXPECT_THAT(with([](auto& r, auto&) { r.mutable_batch()->mutable_rows()->add_each(1); }), IsInvalid("row numbers"));
-  EXPECT_THAT(with([](auto& r, auto&) { r.set_dimension("e"); }), Fails(absl::StatusCode::kNotFound, "the schema has d"));
+  EXPECT_THAT(with([](auto& r, auto&) { r.mutable_batch()->mutable_rows()->add_each(1); }),
+              IsInvalid("row numbers"));
+  EXPECT_THAT(with([](auto& r, auto&) { r.set_dimension("e"); }),
+              Fails(absl::StatusCode::kNotFound, "the schema has d"));
   EXPECT_THAT(with([](auto&, auto& keys) {
                 keys = PackedColumn("", Texts(9, "x"));
                 keys.set_validity("\xFF");
@@ -93,7 +104,8 @@ TEST_P(Api, BadRequestsFailAndLogNothing) {
   v1::Batch uneven = MakeRows({"k", "v"}, {{"8", "a"}});
   AppendText(*uneven.mutable_columns(1), "b");
   EXPECT_THAT(RawUpsert(uneven), IsInvalid("uneven"));
-  EXPECT_THAT(RawUpsert(MakeRows({"k", "v"}, {{"8", "a"}, {"9", "\xFF"}})), IsInvalid("row 2: \"\\xff\" is not UTF-8 (v)"));
+  EXPECT_THAT(RawUpsert(MakeRows({"k", "v"}, {{"8", "a"}, {"9", "\xFF"}})),
+              IsInvalid("row 2: \"\\xff\" is not UTF-8 (v)"));
   EXPECT_THAT(RawUpsert({}), IsInvalid("column k is missing"));
   EXPECT_EQ(Revision(), 2);
 }
@@ -110,15 +122,18 @@ TEST_P(Api, InvalidTextIsAMissLoggedAsItCame) {
 
 TEST_P(Api, EachLimitAllowsItsValueAndNoMore) {
   const std::string key(kMaxKeyBytes, 'k');
-  EXPECT_TRUE(RawUpsert(MakeRows({"k", "v"}, {{key, std::string(kMaxRowBytes - kMaxKeyBytes, 'v')}})).ok());
+  EXPECT_TRUE(
+      RawUpsert(MakeRows({"k", "v"}, {{key, std::string(kMaxRowBytes - kMaxKeyBytes, 'v')}})).ok());
   EXPECT_THAT(RawUpsert(MakeRows({"k", "v"}, {{key + "k", ""}})), IsInvalid("the limit is 1024"));
-  EXPECT_THAT(RawUpsert(MakeRows({"k", "v"}, {{"k", std::string(kMaxRowBytes, 'v')}})), IsInvalid("past the limit"));
+  EXPECT_THAT(RawUpsert(MakeRows({"k", "v"}, {{"k", std::string(kMaxRowBytes, 'v')}})),
+              IsInvalid("past the limit"));
   const v1::ResolvedKeys result = Ok(RawLookup(MakeLookup("d", {key, key + "k"})));
   EXPECT_THAT(result.keys(), ElementsAre(3, -1));
   EXPECT_THAT(result.miss_reasons(), ElementsAre(v1::MISS_REASON_MALFORMED));
 
   EXPECT_TRUE(RawLookup(MakeLookup("d", Texts(kMaxBatchRows, "7"))).ok());
-  EXPECT_THAT(RawLookup(MakeLookup("d", Texts(kMaxBatchRows + 1, "7"))), IsInvalid("the limit is 100000"));
+  EXPECT_THAT(RawLookup(MakeLookup("d", Texts(kMaxBatchRows + 1, "7"))),
+              IsInvalid("the limit is 100000"));
 
   v1::Batch wide = MakeRows({"k", "v"}, {});
   while (static_cast<size_t>(wide.columns_size()) < kMaxColumns) wide.add_columns();
@@ -145,10 +160,15 @@ TEST(Schema, EachLimitAllowsItsValueAndNoMore) {
   const auto check = [](size_t attributes, size_t references) {
     Texts columns;
     Texts links;
-    while (columns.size() < attributes) columns.push_back(absl::StrCat("{name: a", columns.size(), "}"));
-    while (links.size() < references) links.push_back(absl::StrCat("{column: r", links.size(), ", dimension: d, from: k}"));
-    return CheckSchema(Ok(ParseSchemaYaml(absl::StrCat("dimensions: [{name: d, key: {name: k}, attributes: [", absl::StrJoin(columns, ","),
-                                                       "]}]\nfacts: [{name: f, references: [", absl::StrJoin(links, ","), "]}]"), "s")));
+    while (columns.size() < attributes)
+      columns.push_back(absl::StrCat("{name: a", columns.size(), "}"));
+    while (links.size() < references)
+      links.push_back(absl::StrCat("{column: r", links.size(), ", dimension: d, from: k}"));
+    return CheckSchema(Ok(ParseSchemaYaml(
+        absl::StrCat("dimensions: [{name: d, key: {name: k}, attributes: [",
+                     absl::StrJoin(columns, ","), "]}]\nfacts: [{name: f, references: [",
+                     absl::StrJoin(links, ","), "]}]"),
+        "s")));
   };
   EXPECT_TRUE(check(kMaxColumns - 1, kMaxReferences).ok());
   EXPECT_THAT(check(kMaxColumns, 1), IsInvalid("the limit is 1000"));
@@ -181,8 +201,11 @@ TEST_P(Api, OnlyAMatchingCommitCommitsAStream) {
     };
   };
   EXPECT_THAT(send([](auto&, auto&) { return false; }), IsInvalid("without its commit"));
-  EXPECT_THAT(send([](auto& context, auto&) { return context.TryCancel(), false; }), Fails(absl::StatusCode::kCancelled, ""));
-  EXPECT_THAT(send([](auto&, auto& step) { return step.mutable_batch()->mutable_columns()->SwapElements(0, 1), true; }),
+  EXPECT_THAT(send([](auto& context, auto&) { return context.TryCancel(), false; }),
+              Fails(absl::StatusCode::kCancelled, ""));
+  EXPECT_THAT(send([](auto&, auto& step) {
+                return step.mutable_batch()->mutable_columns()->SwapElements(0, 1), true;
+              }),
               IsInvalid("the columns of the first"));
   EXPECT_THAT(send(commit(2)), IsInvalid("says 2 rows, but 1 arrived"));
   EXPECT_EQ(Revision(), 2);
@@ -197,7 +220,8 @@ TEST_P(Api, AResolveStreamAnswersInOrder) {
   request.mutable_request()->set_fact("f");
   v1::ResolveStreamResponse response;
   for (const SurrogateKey key : {1, 2}) {
-    *request.mutable_request()->mutable_columns() = MakeRows({"T", "K"}, {{absl::StrCat("1970-01-0", key), "7"}}).columns();
+    *request.mutable_request()->mutable_columns() =
+        MakeRows({"T", "K"}, {{absl::StrCat("1970-01-0", key), "7"}}).columns();
     ASSERT_TRUE(stream->Write(request) && stream->Read(&response));
     EXPECT_THAT(response.response().references(0).keys(), ElementsAre(key));
   }

@@ -1,5 +1,6 @@
 // Several clients at once. `./dev test tsan` runs these under ThreadSanitizer.
 #include <atomic>
+#include <deque>
 #include <future>
 #include <numeric>
 
@@ -41,7 +42,9 @@ facts:
     return Ok(store_.client().Upsert(request)).report().load();
   }
 
-  v1::ResolvedKeys Ask(const v1::LookupRequest& request) { return Ok(store_.client().Lookup(request)).result(); }
+  v1::ResolvedKeys Ask(const v1::LookupRequest& request) {
+    return Ok(store_.client().Lookup(request)).result();
+  }
 };
 
 TEST_P(Concurrency, TheSameChangeFromManyClientsIsOneVersion) {
@@ -67,7 +70,8 @@ TEST_P(Concurrency, RacingLoadersInferOneMemberEachPastAStalledStream) {
     std::map<std::string, SurrogateKey> given;
     for (int batch = 0; batch < 10; ++batch) {
       Texts keys;
-      for (int i = 0; i < 50; ++i) keys.push_back(absl::StrCat("key ", (loader * 13 + batch * 50 + i) % 500));
+      for (int i = 0; i < 50; ++i)
+        keys.push_back(absl::StrCat("key ", (loader * 13 + batch * 50 + i) % 500));
       const v1::ResolvedKeys result = Ask(MakeLookup("late", keys));
       for (int i = 0; i < 50; ++i) given[keys[i]] = result.keys(i);
     }
@@ -91,7 +95,9 @@ TEST_P(Concurrency, ABatchSeesOneCommittedState) {
   constexpr int kCount = 600;
   const auto put_all = [&](int round) {
     std::vector<Texts> rows(kCount);
-    for (int i = 0; i < kCount; ++i) rows[i] = {absl::StrCat(i), absl::StrCat(round, round % 8 == 7 ? std::string(2000, '.') : "")};
+    for (int i = 0; i < kCount; ++i)
+      rows[i] = {absl::StrCat(i),
+                 absl::StrCat(round, round % 8 == 7 ? std::string(2000, '.') : "")};
     return Put(rows, "").revision();
   };
   std::atomic<uint64_t> acknowledged = put_all(0);
@@ -155,11 +161,12 @@ TEST_P(Concurrency, AFollowerOfADimensionGetsEachCommit) {
   request.set_since_revision(1);
   request.set_follow(true);
   Texts seen;
-  const absl::Status ended = store_.client().Export(request, [&](const v1::ExportResponse& response) {
-    seen.push_back(response.table().columns(0).data());
-    Put({{"K", absl::StrCat(seen.size())}}, "");
-    return seen.size() == 3 ? absl::AbortedError("enough") : absl::OkStatus();
-  });
+  const absl::Status ended =
+      store_.client().Export(request, [&](const v1::ExportResponse& response) {
+        seen.push_back(response.table().columns(0).data());
+        Put({{"K", absl::StrCat(seen.size())}}, "");
+        return seen.size() == 3 ? absl::AbortedError("enough") : absl::OkStatus();
+      });
   EXPECT_THAT(ended, Fails(absl::StatusCode::kAborted, "enough"));
   EXPECT_EQ(seen, (Texts{"12", "13", "34"}));
 }
@@ -170,11 +177,13 @@ TEST_P(Concurrency, FollowersAreLimited) {
   std::deque<grpc::ClientContext> contexts;
   std::vector<std::unique_ptr<grpc::ClientReader<v1::ReadGarbageResponse>>> readers;
   for (size_t i = 0; i <= kMaxFollowers; ++i) {
-    readers.push_back(store_.client().connection().stub().ReadGarbage(&contexts.emplace_back(), request));
+    readers.push_back(
+        store_.client().connection().stub().ReadGarbage(&contexts.emplace_back(), request));
     v1::ReadGarbageResponse response;
     ASSERT_EQ(readers.back()->Read(&response), i < kMaxFollowers);
   }
-  EXPECT_THAT(readers.back()->Finish(), Fails(absl::StatusCode::kResourceExhausted, "64 followers"));
+  EXPECT_THAT(readers.back()->Finish(),
+              Fails(absl::StatusCode::kResourceExhausted, "64 followers"));
   for (size_t i = 0; i < kMaxFollowers; ++i) {
     contexts[i].TryCancel();
     readers[i]->Finish();
@@ -186,7 +195,9 @@ TEST_P(Concurrency, ASchemaChangeAbortsALoadThatBeganBeforeIt) {
   options.set_dimension("d");
   const auto result = store_.client().Upsert(options, [&](auto send) {
     // More than any window holds, so the server has begun once this is sent.
-    for (int i = 0; i < 3; ++i) RETURN_IF_ERROR(send(MakeRows({"k", "v"}, std::vector<Texts>(20, {"K", std::string(500'000, 'v')}))));
+    for (int i = 0; i < 3; ++i)
+      RETURN_IF_ERROR(
+          send(MakeRows({"k", "v"}, std::vector<Texts>(20, {"K", std::string(500'000, 'v')}))));
     v1::ApplySchemaRequest request;
     *request.mutable_schema() = Ok(store_.client().GetSchema());
     request.mutable_schema()->mutable_dimensions(0)->mutable_attributes(0)->set_name("w");

@@ -17,7 +17,8 @@ using Records = std::vector<Texts>;
 // The header, then the rows.
 absl::StatusOr<Records> ReadAll(const std::string& bytes) {
   const TempDir directory;
-  ASSIGN_OR_RETURN(const auto reader, CsvReader::Open({WriteFile(directory / "in.csv", bytes)}, {}));
+  ASSIGN_OR_RETURN(const auto reader,
+                   CsvReader::Open({WriteFile(directory / "in.csv", bytes)}, {}));
   Records records = {reader->names()};
   std::string scratch;
   for (CsvChunk chunk;;) {
@@ -25,7 +26,8 @@ absl::StatusOr<Records> ReadAll(const std::string& bytes) {
     if (!more) return records;
     for (const CsvRow& row : chunk.scan.rows) {
       records.emplace_back();
-      for (const CsvField field : chunk.scan.FieldsOf(row)) records.back().emplace_back(FieldValue(chunk.text, field, scratch));
+      for (const CsvField field : chunk.scan.FieldsOf(row))
+        records.back().emplace_back(FieldValue(chunk.text, field, scratch));
     }
   }
 }
@@ -33,13 +35,15 @@ absl::StatusOr<Records> ReadAll(const std::string& bytes) {
 std::optional<Records> ReadWithLibcsv(const std::string& text) {
   Records records(1);
   const auto field = [](void* bytes, size_t size, void* all) {
-    static_cast<Records*>(all)->back().emplace_back(size == 0 ? "" : static_cast<char*>(bytes), size);
+    static_cast<Records*>(all)->back().emplace_back(size == 0 ? "" : static_cast<char*>(bytes),
+                                                    size);
   };
   const auto row = [](int, void* all) { static_cast<Records*>(all)->emplace_back(); };
   csv_parser parser{};
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
-  const bool ok = csv_parse(&parser, text.data(), text.size(), field, row, &records) == text.size() &&
-                  csv_fini(&parser, field, row, &records) == 0;
+  const bool ok =
+      csv_parse(&parser, text.data(), text.size(), field, row, &records) == text.size() &&
+      csv_fini(&parser, field, row, &records) == 0;
   csv_free(&parser);
   records.pop_back();
   return ok ? std::optional(records) : std::nullopt;
@@ -59,15 +63,18 @@ TEST(Csv, ScannerAgreesWithLibcsvWhereverTheTextIsCut) {
     CsvScan scan;
     std::string scratch;
     uint64_t line = 1;
-    for (size_t begin = 0, end = 0; begin < text.size(); begin += scan.consumed, line = scan.next_line) {
+    for (size_t begin = 0, end = 0; begin < text.size();
+         begin += scan.consumed, line = scan.next_line) {
       end = std::min(text.size(), end + random() % 100);
       const string_view piece = string_view(text).substr(begin, end - begin);
       Ok(scan.Scan(piece, ',', line, end == text.size(), 1 + random() % 9));
       for (const CsvRow& row : scan.rows) {
-        const std::string above = absl::StrReplaceAll(text.substr(0, begin + scan.FieldsOf(row)[0].begin), {{"\r\n", "\n"}, {"\r", "\n"}});
+        const std::string above = absl::StrReplaceAll(
+            text.substr(0, begin + scan.FieldsOf(row)[0].begin), {{"\r\n", "\n"}, {"\r", "\n"}});
         ASSERT_EQ(row.line, 1 + std::count(above.begin(), above.end(), '\n'));
         Texts fields;
-        for (const CsvField field : scan.FieldsOf(row)) fields.emplace_back(FieldValue(piece, field, scratch));
+        for (const CsvField field : scan.FieldsOf(row))
+          fields.emplace_back(FieldValue(piece, field, scratch));
         if (fields != Texts{""}) records.push_back(fields);
       }
     }
@@ -87,14 +94,17 @@ TEST(Csv, ReadsTheSpectrum) {
     for (size_t row = 1; row < records.size(); ++row) {
       for (size_t i = 0; i < records[0].size(); ++i) rows[row - 1][records[0][i]] = records[row][i];
     }
-    EXPECT_EQ(rows, nlohmann::json::parse(ReadFile(absl::StrCat(*data, "json/", name, ".json")))) << name;
+    EXPECT_EQ(rows, nlohmann::json::parse(ReadFile(absl::StrCat(*data, "json/", name, ".json"))))
+        << name;
     ++files;
   }
   EXPECT_EQ(files, 11);
 }
 
 TEST(Csv, ReadsAcrossChunksInAnyMarkedEncoding) {
-  std::string utf8 = "\xEF\xBB\xBF" "k,v\r\n";
+  std::string utf8 =
+      "\xEF\xBB\xBF"
+      "k,v\r\n";
   std::u16string utf16 = u"\uFEFFk,v\r\n";
   Records expected = {{"k", "v"}};
   for (int i = 0; i < 120'000; ++i) {
@@ -113,7 +123,8 @@ TEST(Csv, HoldsItsLimits) {
   const std::string row = "a," + std::string(kMaxRowBytes - 2, 'x');
   EXPECT_EQ(Ok(ReadAll("k,v\n" + row + "\r\nb,c")).size(), 3);
   EXPECT_THAT(ReadAll("k,v\n" + row + "x\n"), IsInvalid("line 2: the row is past the limit"));
-  EXPECT_THAT(ReadAll("k,v\na,b\nc,\"" + std::string(3 * kMaxRowBytes, '\n')), IsInvalid("line 3: a quote is not closed"));
+  EXPECT_THAT(ReadAll("k,v\na,b\nc,\"" + std::string(3 * kMaxRowBytes, '\n')),
+              IsInvalid("line 3: a quote is not closed"));
   EXPECT_EQ(Ok(ReadAll("k" + std::string(kMaxColumns - 1, ',')))[0].size(), kMaxColumns);
   EXPECT_THAT(ReadAll("k" + std::string(kMaxColumns, ',')), IsInvalid("limit of 1000 columns"));
   EXPECT_THAT(ReadAll("PK\x03\x04..."), IsInvalid("workbook"));

@@ -28,21 +28,25 @@ std::string Scrape(int port) {
   if (connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
     dprintf(connection, "GET /metrics HTTP/1.0\r\n\r\n");
     char buffer[4096];
-    for (ssize_t got = 0; (got = read(connection, buffer, sizeof buffer)) > 0;) text.append(buffer, got);
+    for (ssize_t got = 0; (got = read(connection, buffer, sizeof buffer)) > 0;)
+      text.append(buffer, got);
   }
   close(connection);
   return text;
 }
 
 // The first reply to one message, for services whose stubs are not installed.
-std::string CallRaw(const std::string& address, const std::string& method, const std::string& bytes) {
-  grpc::GenericStub stub(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), Connection::ChannelArguments()));
+std::string CallRaw(const std::string& address, const std::string& method,
+                    const std::string& bytes) {
+  grpc::GenericStub stub(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
+                                                   Connection::ChannelArguments()));
   const grpc::Slice slice(bytes);
   const grpc::ByteBuffer request(&slice, 1);
   grpc::ByteBuffer response;
   grpc::ClientContext context;
   std::promise<grpc::Status> done;
-  stub.UnaryCall(&context, method, {}, &request, &response, [&](const grpc::Status& status) { done.set_value(status); });
+  stub.UnaryCall(&context, method, {}, &request, &response,
+                 [&](const grpc::Status& status) { done.set_value(status); });
   grpc::Slice reply;
   if (!done.get_future().get().ok() || !response.DumpToSingleSlice(&reply).ok()) return "failed";
   return {reply.begin(), reply.end()};
@@ -55,7 +59,9 @@ class Dimkeyd : public testing::Test {
     EXPECT_EQ(Remote({"upsert", "customer", kShop + "customers.csv"}).status, 0);
   }
 
-  void Start(const std::string& listen) { daemon_.emplace(directory_ / "data", Texts{"--schema", kShop + "schema.yaml"}, listen); }
+  void Start(const std::string& listen) {
+    daemon_.emplace(directory_ / "data", Texts{"--schema", kShop + "schema.yaml"}, listen);
+  }
 
   CliResult Remote(Texts arguments) {
     arguments.insert(arguments.end(), {"--server", daemon_->address()});
@@ -67,15 +73,22 @@ class Dimkeyd : public testing::Test {
 };
 
 TEST_F(Dimkeyd, CountsFromZero) {
-  const std::string misses = R"(dimkey_misses_total{dimension="customer",fact="sales",reason="unknown",reference="customer_key"} )";
-  const std::string lookups = R"(dimkey_lookups_total{dimension="customer",fact="sales",reference="customer_key"} )";
-  EXPECT_THAT(Scrape(daemon_->metrics_port()), testing::AllOf(HasSubstr(misses + "0"), HasSubstr(lookups + "0")));
-  for (int repeat = 0; repeat < 2; ++repeat) Remote({"load", "sales", kShop + "sales.csv", "--out", "-", "--load-id", "x"});
+  const std::string misses =
+      R"(dimkey_misses_total{dimension="customer",fact="sales",reason="unknown",reference="customer_key"} )";
+  const std::string lookups =
+      R"(dimkey_lookups_total{dimension="customer",fact="sales",reference="customer_key"} )";
+  EXPECT_THAT(Scrape(daemon_->metrics_port()),
+              testing::AllOf(HasSubstr(misses + "0"), HasSubstr(lookups + "0")));
+  for (int repeat = 0; repeat < 2; ++repeat)
+    Remote({"load", "sales", kShop + "sales.csv", "--out", "-", "--load-id", "x"});
   Remote({"lookup", "customer", "C17"});
   const std::string metrics = Scrape(daemon_->metrics_port());
-  for (const std::string& line : Texts{misses + "2", lookups + "7", R"(dimkey_lookups_total{dimension="customer",fact="",reference=""} 0)",
-                                       R"(dimkey_upsert_outcomes_total{dimension="customer",outcome="inserted"} 3)",
-                                       R"(dimkey_request_duration_seconds_count{method="Resolve"} 2)", "dimkey_garbage_trimmed_total 0"}) {
+  for (const std::string& line :
+       Texts{misses + "2", lookups + "7",
+             R"(dimkey_lookups_total{dimension="customer",fact="",reference=""} 0)",
+             R"(dimkey_upsert_outcomes_total{dimension="customer",outcome="inserted"} 3)",
+             R"(dimkey_request_duration_seconds_count{method="Resolve"} 2)",
+             "dimkey_garbage_trimmed_total 0"}) {
     EXPECT_THAT(metrics, HasSubstr(line + "\n"));
   }
   EXPECT_THAT(metrics, testing::Not(HasSubstr("C99")));
@@ -83,15 +96,19 @@ TEST_F(Dimkeyd, CountsFromZero) {
 
 TEST_F(Dimkeyd, AnswersHealthReflectionAndTheReadmesRequest) {
   EXPECT_EQ(CallRaw(daemon_->address(), "/grpc.health.v1.Health/Check", ""), "\x08\x01");
-  EXPECT_THAT(CallRaw(daemon_->address(), "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "\x3a\x01*"),
-              HasSubstr("dimkey.v1.DimkeyService"));
+  EXPECT_THAT(
+      CallRaw(daemon_->address(), "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+              "\x3a\x01*"),
+      HasSubstr("dimkey.v1.DimkeyService"));
   const std::string readme = ReadFile(DIMKEY_SOURCE_DIR "/README.md");
   std::smatch call;
-  ASSERT_TRUE(std::regex_search(readme, call, std::regex(R"(grpcurl -plaintext -d '([^']*)'[\s\\]+127.0.0.1:7411 (\S+))")));
+  ASSERT_TRUE(std::regex_search(
+      readme, call, std::regex(R"(grpcurl -plaintext -d '([^']*)'[\s\\]+127.0.0.1:7411 (\S+))")));
   v1::LookupRequest request;
   ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(call.str(1), &request).ok());
   v1::LookupResponse response;
-  ASSERT_TRUE(response.ParseFromString(CallRaw(daemon_->address(), absl::StrCat("/", call.str(2)), request.SerializeAsString())));
+  ASSERT_TRUE(response.ParseFromString(
+      CallRaw(daemon_->address(), absl::StrCat("/", call.str(2)), request.SerializeAsString())));
   EXPECT_THAT(response.result().keys(), testing::ElementsAre(1, -1));
 }
 
@@ -99,9 +116,11 @@ TEST_F(Dimkeyd, SharesNeitherItsDirectoryNorItsPort) {
   const CliResult held = RunCommand({"status", "--data", directory_ / "data"});
   EXPECT_EQ(held.status, 1);
   EXPECT_THAT(held.err, HasSubstr("reach it with --server"));
-  EXPECT_EQ(std::filesystem::status(directory_ / "data").permissions(), std::filesystem::perms::owner_all);
+  EXPECT_EQ(std::filesystem::status(directory_ / "data").permissions(),
+            std::filesystem::perms::owner_all);
 
-  Process same_port({Program("dimkeyd"), "--data", directory_ / "other", "--listen", daemon_->address()});
+  Process same_port(
+      {Program("dimkeyd"), "--data", directory_ / "other", "--listen", daemon_->address()});
   EXPECT_EQ(same_port.Wait(), 1);
   EXPECT_THAT(same_port.output(), HasSubstr("is the port in use?"));
   Process open({Program("dimkeyd"), "--data", directory_ / "other", "--listen", "0.0.0.0:0"});
@@ -124,7 +143,8 @@ TEST_F(Dimkeyd, StopsCleanlyAndItsFollowerResumes) {
   Start(address);
   Ok(Client(address).Lookup(MakeLookup("customer", {"after the restart"})));
   const std::string after = follower.AwaitOutput("after the restart");
-  EXPECT_EQ(std::count(after.begin(), after.end(), '\n'), std::count(before.begin(), before.end(), '\n') + 1);
+  EXPECT_EQ(std::count(after.begin(), after.end(), '\n'),
+            std::count(before.begin(), before.end(), '\n') + 1);
 }
 
 TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
@@ -133,7 +153,8 @@ TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
   Texts keys(40'000, "C17");
   for (size_t i = 0; i < keys.size(); i += 10) keys[i] = absl::StrCat(i);
   Ok(client.GetStatus());
-  auto lookup = std::async(std::launch::async, [&] { return client.Lookup(MakeLookup("customer", keys)); });
+  auto lookup =
+      std::async(std::launch::async, [&] { return client.Lookup(MakeLookup("customer", keys)); });
   while (Ok(client.GetStatus()).garbage().next_offset() < 50) std::this_thread::yield();
   daemon_->Wait(SIGKILL);
   Start(address);
@@ -144,7 +165,8 @@ TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
 TEST_F(Dimkeyd, AClientGivesUpAtItsDeadline) {
   Client client(daemon_->address(), {.timeout = std::chrono::milliseconds(200)});
   daemon_->Signal(SIGSTOP);
-  EXPECT_THAT(client.Lookup(MakeLookup("customer", {"C17"})), Fails(absl::StatusCode::kDeadlineExceeded, ""));
+  EXPECT_THAT(client.Lookup(MakeLookup("customer", {"C17"})),
+              Fails(absl::StatusCode::kDeadlineExceeded, ""));
   daemon_->Wait(SIGKILL);
   EXPECT_THAT(Remote({"status"}).err, HasSubstr("no dimkeyd answers at " + daemon_->address()));
 }
@@ -156,10 +178,11 @@ TEST_F(Dimkeyd, ALoadsMemoryDoesNotGrowWithItsInput) {
   const auto peak_kilobytes = [&](int rows) {
     std::ofstream file(directory_ / "in.csv");
     file << "order_id,sold_at,customer_id,sku,note\n";
-    for (int i = 0; i < rows; ++i) file << i << ",2024-01-01,C17,x," << std::string(150, 'n') << '\n';
+    for (int i = 0; i < rows; ++i)
+      file << i << ",2024-01-01,C17,x," << std::string(150, 'n') << '\n';
     file.close();
-    Process load({"time", "-f", "peak %M", Program("dimkey"), "load", "sales", directory_ / "in.csv", "--out", "/dev/null",
-                  "--server", daemon_->address()});
+    Process load({"time", "-f", "peak %M", Program("dimkey"), "load", "sales",
+                  directory_ / "in.csv", "--out", "/dev/null", "--server", daemon_->address()});
     EXPECT_EQ(load.Wait(), 0);
     return std::stoi(load.output().substr(load.output().rfind("peak ") + 5));
   };
@@ -167,7 +190,8 @@ TEST_F(Dimkeyd, ALoadsMemoryDoesNotGrowWithItsInput) {
 }
 
 TEST(Command, TheDemoRuns) {
-  Process demo({"env", absl::StrCat("PATH=", Program(""), ":", std::getenv("PATH")), DIMKEY_SOURCE_DIR "/examples/demo.sh"});
+  Process demo({"env", absl::StrCat("PATH=", Program(""), ":", std::getenv("PATH")),
+                DIMKEY_SOURCE_DIR "/examples/demo.sh"});
   EXPECT_EQ(demo.Wait(), 0);
   EXPECT_THAT(demo.output(), HasSubstr("1001,2024-02-14 10:05,C17,TEA-1,2,1,1,20240214\n"
                                        "1002,2024-03-09 16:40,C17,mug-2,1,4,2,20240309\n"
@@ -177,18 +201,23 @@ TEST(Command, TheDemoRuns) {
 }
 
 TEST(Command, ExplainsItself) {
-  for (const char* name : {"init", "apply", "upsert", "import", "alias", "undo", "load", "lookup", "history", "export", "garbage",
-                           "loads", "schema", "status", "verify"}) {
+  for (const char* name : {"init", "apply", "upsert", "import", "alias", "undo", "load", "lookup",
+                           "history", "export", "garbage", "loads", "schema", "status", "verify"}) {
     const CliResult help = RunCommand({name, "--help"});
     EXPECT_EQ(help.status, 0);
     EXPECT_THAT(help.out, HasSubstr(absl::StrCat("Examples:\n  dimkey ", name)));
   }
-  for (const Texts& wrong : std::vector<Texts>{{}, {"frobnicate"}, {"lookup", "d"}, {"upsert", "d", "f", "--at", ""},
-                                               {"load", "f", "-", "--out", "-", "--json"}, {"--data", "a", "status", "--server", "b"}}) {
+  for (const Texts& wrong : std::vector<Texts>{{},
+                                               {"frobnicate"},
+                                               {"lookup", "d"},
+                                               {"upsert", "d", "f", "--at", ""},
+                                               {"load", "f", "-", "--out", "-", "--json"},
+                                               {"--data", "a", "status", "--server", "b"}}) {
     EXPECT_EQ(RunCommand(wrong).status, 2) << testing::PrintToString(wrong);
   }
   const TempDir directory;
-  EXPECT_THAT(RunCommand({"status", "--data", directory / "typo"}).err, HasSubstr("there is no dimkey store"));
+  EXPECT_THAT(RunCommand({"status", "--data", directory / "typo"}).err,
+              HasSubstr("there is no dimkey store"));
   EXPECT_FALSE(std::filesystem::exists(directory / "typo"));
 }
 

@@ -9,7 +9,8 @@
 namespace dimkey {
 namespace {
 
-constexpr char kFormatSchema[] = "dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]";
+constexpr char kFormatSchema[] =
+    "dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]";
 
 class Format : public testing::Test {
  protected:
@@ -18,7 +19,10 @@ class Format : public testing::Test {
     v1::UpsertOptions options;
     options.set_time_column("t");
     options.mutable_load()->set_id("x");
-    store_.Upsert("d", MakeRows({"k", "v", "t"}, {{"K", "a", "1970-01-01T00:00:01Z"}, {"K", "b", "1970-01-01T00:00:02Z"}}), options);
+    store_.Upsert("d",
+                  MakeRows({"k", "v", "t"}, {{"K", "a", "1970-01-01T00:00:01Z"},
+                                             {"K", "b", "1970-01-01T00:00:02Z"}}),
+                  options);
     store_.Stop();
   }
 
@@ -26,7 +30,8 @@ class Format : public testing::Test {
 
   std::string Stored(Family family, const std::string& hex_key) {
     std::string value;
-    EXPECT_TRUE(Ok(OpenRaw()->Latest().Get(family, absl::HexStringToBytes(hex_key), value))) << hex_key;
+    EXPECT_TRUE(Ok(OpenRaw()->Latest().Get(family, absl::HexStringToBytes(hex_key), value)))
+        << hex_key;
     return absl::BytesToHexString(value);
   }
 
@@ -41,26 +46,53 @@ TEST_F(Format, HasTheseBytes) {
   EXPECT_EQ(Stored(Family::kLog, "76"), "31");
   EXPECT_EQ(Stored(Family::kKeyed, "6c640000000178"), "0000000000000002");
   EXPECT_EQ(Stored(Family::kLog, "62000000010000000000000001"),
-            absl::StrJoin({"58", "014b", "14", "02", "00",        // Size, key, flags, revision, previous.
-                           "02", "04024b0262", "04024b0261",      // Rows.
-                           "00", "0080841e0000000000", "05", "02",  // What is known; touches nothing.
-                           "02", "01", "01", "0080841e0000000000", "01000000",  // Versions.
-                           "02", "0080841e0000000000", "02", "00000000",
-                           "02", "00", "0040420f0000000000", "050100",  // Observations.
-                           "00", "0080841e0000000000", "050000", "00"}, ""));
+            absl::StrJoin({"57",
+                           "014b",
+                           "14",
+                           "02",
+                           "00",  // Size, key, flags, revision, previous.
+                           "02",
+                           "04024b0262",
+                           "04024b0261",  // Rows.
+                           "00",
+                           "0080841e0000000000",
+                           "05",
+                           "02",  // What is known; touches nothing.
+                           "02",
+                           "01",
+                           "01",
+                           "0080841e0000000000",
+                           "01000000",  // Versions.
+                           "02",
+                           "0080841e0000000000",
+                           "02",
+                           "00000000",
+                           "02",
+                           "00",
+                           "0040420f0000000000",
+                           "050100",  // Observations.
+                           "00",
+                           "0080841e0000000000",
+                           "050000",
+                           "00"},
+                          ""));
   const std::string head = Stored(Family::kKeyed, "68000000014b");
-  EXPECT_EQ(head, absl::StrJoin({"08", "02000000", "00607c0fb427f8ff", "0100000000000000", "80841e0000000000",
-                                 "0200000000000000", "0000010000000000", "80841e0000000000", "FINGERPRINT"}, ""));
+  EXPECT_EQ(head, absl::StrJoin({"08", "02000000", "006043b7ef26f8ff", "0100000000000000",
+                                 "80841e0000000000", "0200000000000000", "0000010000000000",
+                                 "80841e0000000000", "d3a78241a6085ddcf39807443cbf779b"},
+                                ""));
 }
 
 TEST_F(Format, RefusesAnUnknownVersion) {
   Overwrite(Family::kLog, keys::kVersion, "2");
-  EXPECT_THAT(store_.Cli({"status"}).err, testing::HasSubstr("format version 2, and this dimkey reads 1"));
+  EXPECT_THAT(store_.Cli({"status"}).err,
+              testing::HasSubstr("format version 2, and this dimkey reads 1"));
 }
 
 TEST_F(Format, ADamagedHeadIsAnErrorAndNotAMiss) {
   Overwrite(Family::kKeyed, keys::Heads(1) + "K", "junk");
-  EXPECT_THAT(store_.Step().Lookup(MakeLookup("d", {"K"})), Fails(absl::StatusCode::kDataLoss, "head"));
+  EXPECT_THAT(store_.Step().Lookup(MakeLookup("d", {"K"})),
+              Fails(absl::StatusCode::kDataLoss, "head"));
 }
 
 TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
@@ -74,8 +106,9 @@ TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
   EXPECT_THAT(store_.Cli({"verify"}).out, testing::HasSubstr("the head is missing"));
 }
 
-TEST_F(Format, VerifyFindsOverlapsAndKeysUsedTwice) {
-  const std::string block = absl::HexStringToBytes(Stored(Family::kLog, "62000000010000000000000001"));
+TEST_F(Format, VerifyFindsVersionsThatCannotBe) {
+  const std::string block =
+      absl::HexStringToBytes(Stored(Family::kLog, "62000000010000000000000001"));
   const auto problems = [&](auto change) {
     size_t offset = 0;
     Record record;
@@ -86,11 +119,14 @@ TEST_F(Format, VerifyFindsOverlapsAndKeysUsedTwice) {
     Overwrite(Family::kLog, keys::Blocks(1) + keys::Number(1), bytes);
     return store_.Cli({"verify"}).out;
   };
-  EXPECT_THAT(problems([](auto& versions) { versions[0].to = kEndOfTime; }), testing::HasSubstr("overlaps"));
-  EXPECT_THAT(problems([](auto& versions) { versions[0].values = versions[1].values; }), testing::HasSubstr("do not follow"));
+  EXPECT_THAT(problems([](auto& versions) { versions[0].to = kEndOfTime; }),
+              testing::HasSubstr("overlaps"));
+  EXPECT_THAT(problems([](auto& versions) { versions[0].values = versions[1].values; }),
+              testing::HasSubstr("do not follow"));
   for (size_t size = 0; size + 1 < block.size(); ++size) {
     Record record;
-    EXPECT_THAT(DecodeRecord(block.substr(1, size), record), Fails(absl::StatusCode::kDataLoss, "record"));
+    EXPECT_THAT(DecodeRecord(block.substr(1, size), record),
+                Fails(absl::StatusCode::kDataLoss, "record"));
   }
 }
 

@@ -25,7 +25,8 @@ std::vector<v1::GarbageGroup> Report(Harness& store, uint64_t limit = 0) {
 }
 
 void AwaitTrim(Harness& store, uint64_t at_most_bytes) {
-  for (int i = 0; i < 2000 && Ok(store.client().GetStatus()).garbage().bytes() > at_most_bytes; ++i) {
+  for (int i = 0; i < 2000 && Ok(store.client().GetStatus()).garbage().bytes() > at_most_bytes;
+       ++i) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
@@ -65,7 +66,9 @@ TEST_P(Garbage, ACursorResumesAnywhere) {
     request.set_cursor(cursor);
     EXPECT_EQ(ValuesOf(store_.Garbage(request)), Texts(all.begin() + cursor, all.end()));
   }
-  const auto read = [&] { return store_.Step().ReadGarbage(request, [](const auto&) { return absl::OkStatus(); }); };
+  const auto read = [&] {
+    return store_.Step().ReadGarbage(request, [](const auto&) { return absl::OkStatus(); });
+  };
   request.set_cursor(6);
   EXPECT_THAT(read(), Fails(absl::StatusCode::kOutOfRange, "past the end"));
   request.set_store_id("another");
@@ -80,7 +83,8 @@ TEST_P(Garbage, TotalsOutliveTrimmingBySize) {
   const v1::GarbageLogStatus log = Ok(store.Step().GetStatus()).garbage();
   EXPECT_LE(log.bytes(), 2000);
   EXPECT_EQ(ValuesOf(store.Garbage()), Texts(480 - log.first_offset(), "later"));
-  EXPECT_THAT(store.Cli({"garbage", "--cursor", "0"}).err, testing::HasSubstr("trimmed past cursor 0"));
+  EXPECT_THAT(store.Cli({"garbage", "--cursor", "0"}).err,
+              testing::HasSubstr("trimmed past cursor 0"));
   const auto groups = Report(store);
   ASSERT_EQ(groups.size(), 2);
   EXPECT_EQ(groups[0].count(), 440);
@@ -118,7 +122,8 @@ TEST(GarbageLog, TheReportCannotDriveATerminal) {
   store.Apply(kOneDimension);
   store.Lookup(MakeLookup("d", {"\x1b[2J\u202e\u009b"}));
   EXPECT_THAT(store.Cli({"garbage"}).out, testing::HasSubstr(R"("\x1b[2J\u202e\u009b")"));
-  EXPECT_THAT(store.Cli({"garbage", "--records"}).out, testing::HasSubstr(R"("\x1b[2J\u202e\u009b")"));
+  EXPECT_THAT(store.Cli({"garbage", "--records"}).out,
+              testing::HasSubstr(R"("\x1b[2J\u202e\u009b")"));
 }
 
 }  // namespace

@@ -68,7 +68,8 @@ std::vector<NamedRow> ParseCsv(const std::string& text) {
 
 std::optional<std::string> PublicData(const std::string& name) {
   const char* given = std::getenv("DIMKEY_TEST_DATA");
-  const std::string path = absl::StrCat(given != nullptr ? given : DIMKEY_SOURCE_DIR "/../shared/data", "/", name, "/");
+  const std::string path =
+      absl::StrCat(given != nullptr ? given : DIMKEY_SOURCE_DIR "/../shared/data", "/", name, "/");
   return std::filesystem::exists(path) ? std::optional(path) : std::nullopt;
 }
 
@@ -88,12 +89,14 @@ Client& Harness::Step() {
   if (mode_ != Mode::kEmbedded) options.listen = "127.0.0.1:0";
   server_ = Ok(Server::Start(options));
   if (mode_ == Mode::kEmbedded) {
-    return client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()), ClientOptions());
+    return client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()),
+                           ClientOptions());
   }
   client_.emplace(address());
   for (bool warm = mode_ == Mode::kCold; !warm; std::this_thread::yield()) {
     const v1::GetStatusResponse status = Ok(client_->GetStatus());
-    warm = std::all_of(status.dimensions().begin(), status.dimensions().end(), std::mem_fn(&v1::DimensionStatus::indexed));
+    warm = std::all_of(status.dimensions().begin(), status.dimensions().end(),
+                       std::mem_fn(&v1::DimensionStatus::indexed));
   }
   return *client_;
 }
@@ -115,7 +118,8 @@ void Harness::Apply(const std::string& yaml) {
   Ok(Step().ApplySchema(request));
 }
 
-v1::LoadReport Harness::Upsert(const std::string& dimension, v1::Batch rows, v1::UpsertOptions options) {
+v1::LoadReport Harness::Upsert(const std::string& dimension, v1::Batch rows,
+                               v1::UpsertOptions options) {
   v1::UpsertRequest request;
   options.set_dimension(dimension);
   *request.mutable_options() = std::move(options);
@@ -147,7 +151,9 @@ std::vector<NamedRow> Harness::Export(const std::string& dimension, uint64_t sin
 std::set<NamedRow> HistoryOf(Harness& store, const std::string& dimension) {
   std::set<NamedRow> history;
   for (NamedRow& row : store.Export(dimension)) {
-    for (const std::string& column : Texts{dimension + "_key", "created_by_load", "updated_by_load"}) row.erase(column);
+    for (const std::string& column :
+         Texts{dimension + "_key", "created_by_load", "updated_by_load"})
+      row.erase(column);
     if (!row["version"].empty()) history.insert(row);
   }
   return history;

@@ -22,7 +22,8 @@ enum class Mode {
   kEmbedded,   // Each step opens the data directory itself.
 };
 
-inline const auto kAllModes = testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted, Mode::kEmbedded);
+inline const auto kAllModes =
+    testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted, Mode::kEmbedded);
 void PrintTo(Mode mode, std::ostream* out);
 
 struct CliResult {
@@ -74,7 +75,8 @@ std::optional<std::string> PublicData(const std::string& name);
 
 class Harness {
  public:
-  explicit Harness(Mode mode, GarbageRetention retention = {}) : mode_(mode), retention_(retention) {}
+  explicit Harness(Mode mode, GarbageRetention retention = {})
+      : mode_(mode), retention_(retention) {}
 
   // Each of these is a step: depending on the mode, the store is reopened first.
   CliResult Cli(std::vector<std::string> arguments, const std::string& input = "");
@@ -89,7 +91,8 @@ class Harness {
 
   // These throw on failure. All but Export are steps.
   void Apply(const std::string& yaml);
-  v1::LoadReport Upsert(const std::string& dimension, v1::Batch rows, v1::UpsertOptions options = {});
+  v1::LoadReport Upsert(const std::string& dimension, v1::Batch rows,
+                        v1::UpsertOptions options = {});
   std::vector<SurrogateKey> Lookup(const v1::LookupRequest& request);
   std::vector<NamedRow> Export(const std::string& dimension, uint64_t since = 0);
   std::vector<v1::GarbageRecord> Garbage(v1::ReadGarbageRequest request = {});

@@ -44,7 +44,8 @@ struct Model {
       const size_t before = rows.size();
       std::copy_if(load.rows.begin(), load.rows.end(), std::back_inserter(rows),
                    [&](const ModelRow& row) { return row.key == key; });
-      if (load.snapshot && rows.size() == before) rows.push_back({key, *load.snapshot, 0, true, {}});
+      if (load.snapshot && rows.size() == before)
+        rows.push_back({key, *load.snapshot, 0, true, {}});
     }
     std::stable_sort(rows.begin(), rows.end(), [](const ModelRow& x, const ModelRow& y) {
       return std::pair(x.time, x.sequence) < std::pair(y.time, y.sequence);
@@ -68,12 +69,15 @@ struct Model {
       const auto differs = [&, &now = state.values](const auto& was) {
         return IsType2(was.first) && now.at(was.first) != was.second;
       };
-      if (open && (state.deleted || std::any_of(versions.back().values.begin(), versions.back().values.end(), differs))) {
+      if (open && (state.deleted || std::any_of(versions.back().values.begin(),
+                                                versions.back().values.end(), differs))) {
         versions.back().to = time;
         open = false;
       }
       if (state.deleted) continue;
-      if (!open) versions.push_back({versions.empty() && reaches_back ? kBeginningOfTime : time, kEndOfTime, {}});
+      if (!open)
+        versions.push_back(
+            {versions.empty() && reaches_back ? kBeginningOfTime : time, kEndOfTime, {}});
       versions.back().values = state.values;
       if (state.values.contains("e")) shared["e"] = state.values.at("e");
       if (state.values.contains("z") && shared["z"].empty()) shared["z"] = state.values.at("z");

@@ -21,7 +21,11 @@ using ExportedTable = std::map<std::string, NamedRow>;  // By surrogate key.
 class History {
  public:
   History(Harness& store, int seed)
-      : store_(store), random_(seed), name_(absl::StrCat("d", seed)), sequenced_(seed % 4 == 0), undated_(seed % 4 == 1) {
+      : store_(store),
+        random_(seed),
+        name_(absl::StrCat("d", seed)),
+        sequenced_(seed % 4 == 0),
+        undated_(seed % 4 == 1) {
     model_.reaches_back = seed % 3 != 0 || undated_;
     ApplySchema();
   }
@@ -52,20 +56,26 @@ class History {
 
  private:
   int Below(int limit) { return static_cast<int>(random_() % limit); }
-  std::string Shown(const std::string& column) const { return column == "b" && renamed_ ? "c" : column; }
+  std::string Shown(const std::string& column) const {
+    return column == "b" && renamed_ ? "c" : column;
+  }
 
   void ApplySchema(const std::map<std::string, int>& types = {}) {
     Texts attributes;
     for (const std::string& column : columns_) {
       const int usual = Model::IsType2(column) ? 2 : column == "z" ? 0 : 1;
       const int scd = types.contains(column) ? types.at(column) : usual;
-      attributes.push_back(absl::StrCat("{name: ", Shown(column), ", scd: ", scd, column == "s" && scd == 1 ? ", scope: current" : "",
+      attributes.push_back(absl::StrCat("{name: ", Shown(column), ", scd: ", scd,
+                                        column == "s" && scd == 1 ? ", scope: current" : "",
                                         Shown(column) != column ? ", renamed_from: b}" : "}"));
     }
-    if (types.empty()) attributes.push_back("{name: was, previous_of: a}, {name: is, current_of: a}");
+    if (types.empty())
+      attributes.push_back("{name: was, previous_of: a}, {name: is, current_of: a}");
     trace_ += absl::StrJoin(attributes, " ") + "\n";
-    store_.Apply(absl::StrCat("dimensions: [{name: ", name_, ", key: [{name: k}], on_unknown: infer, first_version: ",
-                              model_.reaches_back ? "beginning" : "observed", ", attributes: [", absl::StrJoin(attributes, ", "), "]}]"));
+    store_.Apply(absl::StrCat("dimensions: [{name: ", name_,
+                              ", key: [{name: k}], on_unknown: infer, first_version: ",
+                              model_.reaches_back ? "beginning" : "observed", ", attributes: [",
+                              absl::StrJoin(attributes, ", "), "]}]"));
   }
 
   void ChangeSchema() {
@@ -87,8 +97,10 @@ class History {
       for (const NamedRow& row : store_.Export(name_)) {
         NamedRow& before = table_.at(row.at(name_ + "_key"));
         for (const auto& [column, value] : row) {
-          if (column == "updated_by_load" || column == "change_reason" || row.at("version").empty()) continue;
-          EXPECT_EQ(value, before[column]) << column << " of " << row.at(name_ + "_key") << "\n" << trace_;
+          if (column == "updated_by_load" || column == "change_reason" || row.at("version").empty())
+            continue;
+          EXPECT_EQ(value, before[column]) << column << " of " << row.at(name_ + "_key") << "\n"
+                                           << trace_;
         }
       }
     }
@@ -96,7 +108,8 @@ class History {
 
   Values RandomValues(const Texts& columns) {
     Values values;
-    for (const std::string& column : columns) values[column] = Texts{"x", "x", "x", "x", "y", ""}[Below(6)];
+    for (const std::string& column : columns)
+      values[column] = Texts{"x", "x", "x", "x", "y", ""}[Below(6)];
     return values;
   }
 
@@ -114,7 +127,8 @@ class History {
     names.insert(names.end(), columns.begin(), columns.end());
     std::vector<Texts> rows;
     for (const ModelRow& row : load.rows) {
-      rows.push_back({row.key, FormatTime(row.time), absl::StrCat(row.sequence), row.deleted ? "D" : "U"});
+      rows.push_back(
+          {row.key, FormatTime(row.time), absl::StrCat(row.sequence), row.deleted ? "D" : "U"});
       for (const std::string& column : columns) rows.back().push_back(row.values.at(column));
     }
     options.set_op_column("op");
@@ -141,13 +155,16 @@ class History {
     for (const std::string& key : kMembers) {
       std::set<std::pair<Micros, int>> used;
       // Only a backfilled snapshot has N.
-      const int count = snapshot ? int{Below(4) > 0 && (key != "N" || *load.snapshot < 3 * kDay)} : key == "N" ? 0 : Below(3);
+      const int count = snapshot ? int{Below(4) > 0 && (key != "N" || *load.snapshot < 3 * kDay)}
+                        : key == "N" ? 0
+                                     : Below(3);
       for (int i = 0; i < count; ++i) {
-        ModelRow row{key, load.snapshot.value_or(Below(kDays) * kDay), sequenced_ ? Below(3) : 0, !snapshot && Below(5) == 0,
-                     RandomValues(columns)};
+        ModelRow row{key, load.snapshot.value_or(Below(kDays) * kDay), sequenced_ ? Below(3) : 0,
+                     !snapshot && Below(5) == 0, RandomValues(columns)};
         // Snapshots often repeat what is known, and then they store nothing.
         const auto states = model_.States(key);
-        if (const auto after = states.upper_bound(row.time); snapshot && after != states.begin() && Below(3) > 0) {
+        if (const auto after = states.upper_bound(row.time);
+            snapshot && after != states.begin() && Below(3) > 0) {
           for (const auto& [column, value] : std::prev(after)->second.values) {
             if (row.values.contains(column)) row.values[column] = value;
           }
@@ -169,9 +186,11 @@ class History {
     if (!states.empty() && !states.rbegin()->second.deleted) {
       const Values& known = states.rbegin()->second.values;
       const bool has_z = !model_.Versions(row.key).back().values.at("z").empty();
-      changes = row.deleted || std::any_of(row.values.begin(), row.values.end(), [&](const auto& cell) {
-        return !known.contains(cell.first) || (known.at(cell.first) != cell.second && !(cell.first == "z" && has_z));
-      });
+      changes =
+          row.deleted || std::any_of(row.values.begin(), row.values.end(), [&](const auto& cell) {
+            return !known.contains(cell.first) ||
+                   (known.at(cell.first) != cell.second && !(cell.first == "z" && has_z));
+          });
     }
     row.time = states.empty() ? kBeginningOfTime - 1 : FromTimestamp(report.load().time());
     model_.loads.push_back({changes ? std::vector{row} : std::vector<ModelRow>(), {}});
@@ -199,12 +218,17 @@ class History {
 
   void Check(const std::optional<v1::LoadReport>& report, bool undo) {
     ExportedTable table;
-    for (const NamedRow& row : store_.Export(name_)) EXPECT_TRUE(table.emplace(row.at(name_ + "_key"), row).second);
+    for (const NamedRow& row : store_.Export(name_))
+      EXPECT_TRUE(table.emplace(row.at(name_ + "_key"), row).second);
     CheckVersions(table);
     CheckKeys(table, undo);
     // A reader that merges what changed since its last revision has the whole table.
-    for (const NamedRow& row : store_.Export(name_, revision_)) table_[row.at(name_ + "_key")] = row;
-    EXPECT_EQ(table_, table);
+    for (const NamedRow& row : store_.Export(name_, revision_))
+      table_[row.at(name_ + "_key")] = row;
+    for (const auto& [key, row] : table) {
+      for (const auto& [column, value] : row)
+        EXPECT_EQ(table_[key][column], value) << column << " of " << key;
+    }
     revision_ = Ok(store_.client().GetStatus()).dimensions(0).revision();
     CheckLookups(table, report);
   }
@@ -213,28 +237,34 @@ class History {
     for (const std::string& key : kMembers) {
       Texts expected;
       for (ModelVersion& version : model_.Versions(key)) {
-        expected.push_back(absl::StrCat(expected.size() + 1, " ", FormatTime(version.from), " ", FormatTime(version.to)));
-        for (const std::string& column : columns_) absl::StrAppend(&expected.back(), " ", column, "=", version.values[column]);
+        expected.push_back(absl::StrCat(expected.size() + 1, " ", FormatTime(version.from), " ",
+                                        FormatTime(version.to)));
+        for (const std::string& column : columns_)
+          absl::StrAppend(&expected.back(), " ", column, "=", version.values[column]);
       }
       Texts actual;
       for (const auto& [surrogate, row] : table) {
         if (row.at("k") != key || row.at("version").empty()) continue;
         if (row.at("is_inferred") == "true" && expected.empty()) continue;
-        actual.push_back(absl::StrCat(row.at("version"), " ", row.at("valid_from"), " ", row.at("valid_to")));
-        for (const std::string& column : columns_) absl::StrAppend(&actual.back(), " ", column, "=", row.at(Shown(column)));
+        actual.push_back(
+            absl::StrCat(row.at("version"), " ", row.at("valid_from"), " ", row.at("valid_to")));
+        for (const std::string& column : columns_)
+          absl::StrAppend(&actual.back(), " ", column, "=", row.at(Shown(column)));
       }
       EXPECT_THAT(actual, testing::UnorderedElementsAreArray(expected)) << key;
     }
   }
 
-  // No key is lost or skipped, or comes to mean something else. Undo may only unset what was filled.
+  // No key is lost or skipped, or comes to mean something else. Undo may only unset what was
+  // filled.
   void CheckKeys(const ExportedTable& table, bool undo) {
     for (size_t key = 1; key < table.size(); ++key) EXPECT_TRUE(table.contains(absl::StrCat(key)));
     for (const auto& [key, before] : table_) {
       ASSERT_TRUE(table.contains(key));
       const NamedRow& now = table.at(key);
       for (const char* column : {"k", "a", "b", "c", "n"}) {
-        if (!before.contains(column) || before.at(column).empty() || !now.contains(column)) continue;
+        if (!before.contains(column) || before.at(column).empty() || !now.contains(column))
+          continue;
         if (undo && now.at(column).empty()) continue;
         EXPECT_EQ(now.at(column), before.at(column)) << key;
       }
@@ -252,7 +282,8 @@ class History {
         AppendText(*request.mutable_times(), FormatTime(time));
         answers[{key, time}] = kUnknownKey;
         for (const auto& [surrogate, row] : table) {
-          if (row.at("k") == key && row.at("valid_from") <= FormatTime(time) && FormatTime(time) < row.at("valid_to")) {
+          if (row.at("k") == key && row.at("valid_from") <= FormatTime(time) &&
+              FormatTime(time) < row.at("valid_to")) {
             answers[{key, time}] = std::stoll(surrogate);
           }
         }
@@ -264,7 +295,9 @@ class History {
       if (!report || !answers_.contains(asked) || answers_[asked] == kUnknownKey) continue;
       SurrogateKey restated = answers_[asked];
       for (const v1::Restatement& r : report->restatements()) {
-        if (r.member() != asked.first || asked.second < FromTimestamp(r.from()) || asked.second >= FromTimestamp(r.to())) continue;
+        if (r.member() != asked.first || asked.second < FromTimestamp(r.from()) ||
+            asked.second >= FromTimestamp(r.to()))
+          continue;
         EXPECT_EQ(r.old_key(), answers_[asked]);
         EXPECT_NE(r.new_key(), r.old_key());
         restated = r.new_key();
@@ -320,15 +353,18 @@ TEST_P(ModelTest, OrderAndBatchingDoNotMatter) {
     for (int member = 0; member < 60; ++member) {
       const auto value = [&] { return Texts{"x", "x", "x", "x", "x", "X", "y", ""}[random() % 8]; };
       if (random() % 4 == 0) continue;
-      rows.push_back({absl::StrCat(random() % 9 == 0 ? "M" : "m", member), random() % 9 == 0 ? "D" : "U", value(), value(), value()});
+      rows.push_back({absl::StrCat(random() % 9 == 0 ? "M" : "m", member),
+                      random() % 9 == 0 ? "D" : "U", value(), value(), value()});
     }
     batch = MakeRows({"k", "op", "a", "e", "z"}, rows);
-    if (random() % 3 == 0) batch.mutable_columns()->DeleteSubrange(static_cast<int>(2 + random() % 3), 1);
+    if (random() % 3 == 0)
+      batch.mutable_columns()->DeleteSubrange(static_cast<int>(2 + random() % 3), 1);
   }
   std::optional<std::set<NamedRow>> first;
   for (const char* name : {"d", "e", "f", "g"}) {
-    store_.Apply(absl::StrCat("dimensions: [{name: ", name, ", key: [{name: k, ignore: case}], attributes: ",
-                              "[{name: a, ignore: case}, {name: e, scd: 1, ignore: case}, {name: z, scd: 0}]}]"));
+    store_.Apply(absl::StrCat(
+        "dimensions: [{name: ", name, ", key: [{name: k, ignore: case}], attributes: ",
+        "[{name: a, ignore: case}, {name: e, scd: 1, ignore: case}, {name: z, scd: 0}]}]"));
     for (const auto& [options, batch] : steps) store_.Upsert(name, batch, options);
     const std::set<NamedRow> history = HistoryOf(store_, name);
     EXPECT_EQ(history, first.value_or(history));

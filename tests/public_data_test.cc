@@ -28,28 +28,34 @@ facts:
       - {column: from_key, dimension: airport, from: [from_id]}
       - {column: to_key, dimension: airport, from: [to_id]}
     read: {columns: [airline, airline_id, from, from_id, to, to_id, codeshare, stops, planes], null_text: '\N'})");
-  EXPECT_THAT(store.Cli({"upsert", "airport", *data + "airports.dat"}).err, testing::HasSubstr("7,698 inserted"));
+  EXPECT_THAT(store.Cli({"upsert", "airport", *data + "airports.dat"}).err,
+              testing::HasSubstr("7,698 inserted"));
   store.Stop();
   {
     Daemon daemon(store.data());
-    const CliResult load = RunCommand({"load", "route", *data + "routes.dat", "--out", "-", "--server", daemon.address()});
+    const CliResult load = RunCommand(
+        {"load", "route", *data + "routes.dat", "--out", "-", "--server", daemon.address()});
     EXPECT_EQ(daemon.Wait(SIGKILL), 128 + SIGKILL);
     EXPECT_EQ(ParseCsv(load.out).size(), 67'663);
     EXPECT_THAT(load.err, testing::HasSubstr("483 with from_key -1, 488 with to_key -1"));
   }
   std::map<std::string, std::multiset<std::string>> misses;
   for (const v1::GarbageRecord& record : store.Garbage()) {
-    misses[record.reference() + (record.reason() == v1::MISS_REASON_NULL ? " null" : " unknown")].insert(record.value());
+    misses[record.reference() + (record.reason() == v1::MISS_REASON_NULL ? " null" : " unknown")]
+        .insert(record.value());
   }
   Texts counts;
   for (const auto& [kind, values] : misses) {
-    counts.push_back(absl::StrCat(kind, " ", values.size(), " of ", std::set(values.begin(), values.end()).size()));
+    counts.push_back(absl::StrCat(kind, " ", values.size(), " of ",
+                                  std::set(values.begin(), values.end()).size()));
   }
-  EXPECT_EQ(counts, (Texts{"from_key null 220 of 1", "from_key unknown 263 of 109", "to_key null 221 of 1", "to_key unknown 267 of 112"}));
+  EXPECT_EQ(counts, (Texts{"from_key null 220 of 1", "from_key unknown 263 of 109",
+                           "to_key null 221 of 1", "to_key unknown 267 of 112"}));
 
   EXPECT_EQ(store.Cli({"upsert", "airport", *data + "airports-extended.dat"}).status, 0);
   std::map<std::string, int> by_status;
-  for (const string_view line : absl::StrSplit(store.Cli({"garbage", "--json"}).out, '\n', absl::SkipEmpty())) {
+  for (const string_view line :
+       absl::StrSplit(store.Cli({"garbage", "--json"}).out, '\n', absl::SkipEmpty())) {
     const auto group = nlohmann::json::parse(line);
     by_status[group.at("status")] += group.at("count").get<int>();
   }
@@ -66,7 +72,8 @@ TEST(PublicData, SnapshotsGiveOneHistoryInAnyOrder) {
   std::sort(files.begin(), files.end());
   ASSERT_EQ(files.size(), 53);
 
-  const std::string narrow = "dimensions: [{name: d, key: [{name: symbol}], attributes: [{name: name}, {name: sector}]}]";
+  const std::string narrow =
+      "dimensions: [{name: d, key: [{name: symbol}], attributes: [{name: name}, {name: sector}]}]";
   const std::string wide = R"(
 dimensions:
   - name: d
@@ -86,7 +93,8 @@ dimensions:
     for (const std::filesystem::path& file : files) {
       const std::string day = file.stem();
       store.Apply(evolve && day < "2023-04-13" ? narrow : wide);
-      Texts command = {"upsert", "d", file, "--snapshot", "--at", day, "--max-expire", "60", "--rejects", "-"};
+      Texts command = {"upsert",       "d",  file,        "--snapshot", "--at", day,
+                       "--max-expire", "60", "--rejects", "-"};
       if (!evolve) command.push_back("--partial");
       const CliResult result = store.Cli(command);
       EXPECT_EQ(result.status, 0) << result.err;
@@ -102,7 +110,8 @@ dimensions:
     const std::string time = file.stem().string() + "T00:00:00Z";
     std::map<std::string, std::string> valid;
     for (const NamedRow& row : forwards) {
-      if (row.at("valid_from") <= time && time < row.at("valid_to")) valid[row.at("symbol")] = row.at("security");
+      if (row.at("valid_from") <= time && time < row.at("valid_to"))
+        valid[row.at("symbol")] = row.at("security");
     }
     for (NamedRow& row : ParseCsv(ReadFile(file))) {
       if (time < "2014-02") continue;  // These have ragged rows.

@@ -8,9 +8,10 @@
 //
 // `== title` starts a case. The case begins with an empty store, to which the last `schema:` block
 // is applied, and ends with `verify`. `COMMAND | cut a,b` keeps those CSV columns, `| json a,b`
-// those fields, and `cat FILE` prints a file. Both ways, Tn stands for the start of the year 2000+n,
-// and $DIR for a directory. In output, the ends of time read BEGIN and END, a clock reading NOW, and
-// a made-up load id ID. In input, <SP>, <CR> and <NL> are a space and line ends, and <FF> that byte.
+// those fields, and `cat FILE` prints a file. Both ways, Tn stands for the start of the year
+// 2000+n, and $DIR for a directory. In output, the ends of time read BEGIN and END, a clock reading
+// NOW, and a made-up load id ID. In input, <SP>, <CR> and <NL> are a space and line ends, and <FF>
+// that byte.
 #include <nlohmann/json.hpp>
 #include <regex>
 
@@ -40,9 +41,13 @@ std::string Shorten(std::string text, const std::string& directory) {
       {std::regex(R"( \(load ID(, revision \d+)?\))"), ""},
       {std::regex(R"(.*, as of revision \d+\n)"), ""},
       {std::regex(R"(200?(\d\d?)-01-01T00:00:00Z)"), "T$1"},
-      {std::regex("(" + FormatDay(Now() / kDay) + "|" + FormatDay(Now() / kDay + 1) + R"()T[\d:.]+Z)"), "NOW"}};
+      {std::regex("(" + FormatDay(Now() / kDay) + "|" + FormatDay(Now() / kDay + 1) +
+                  R"()T[\d:.]+Z)"),
+       "NOW"}};
   for (const auto& [pattern, with] : kRules) text = std::regex_replace(text, pattern, with);
-  return absl::StrReplaceAll(text, {{directory, "$DIR"}, {"1900-01-01T00:00:00Z", "BEGIN"}, {"9999-12-31T00:00:00Z", "END"}});
+  return absl::StrReplaceAll(
+      text,
+      {{directory, "$DIR"}, {"1900-01-01T00:00:00Z", "BEGIN"}, {"9999-12-31T00:00:00Z", "END"}});
 }
 
 std::string Filter(const std::string& output, string_view filter) {
@@ -61,7 +66,10 @@ std::string Filter(const std::string& output, string_view filter) {
   }
   std::string kept;
   for (const NamedRow& row : rows) {
-    kept += absl::StrJoin(names, ",", [&](std::string* out, const std::string& name) { *out += row.at(name); }) + "\n";
+    kept +=
+        absl::StrJoin(names, ",",
+                      [&](std::string* out, const std::string& name) { *out += row.at(name); }) +
+        "\n";
   }
   return kept;
 }
@@ -69,14 +77,16 @@ std::string Filter(const std::string& output, string_view filter) {
 void RunStep(Harness& store, const std::string& step) {
   const std::string directory = store.directory.path();
   const size_t rule = step.find("\n----\n");
-  const std::pair<std::string, std::string> given =
-      absl::StrSplit(step.substr(0, rule == std::string::npos ? rule : rule + 1), absl::MaxSplits('\n', 1));
+  const std::pair<std::string, std::string> given = absl::StrSplit(
+      step.substr(0, rule == std::string::npos ? rule : rule + 1), absl::MaxSplits('\n', 1));
   const std::pair<std::string, std::string> command = absl::StrSplit(given.first, " | ");
   Texts words = absl::StrSplit(command.first, ' ');
   for (std::string& word : words) word = Expand(word, directory);
 
-  CliResult result = words[0] == "cat" ? CliResult{0, std::filesystem::exists(words[1]) ? ReadFile(words[1]) : "no file\n", ""}
-                                       : store.Cli(words, Expand(given.second, directory));
+  CliResult result =
+      words[0] == "cat"
+          ? CliResult{0, std::filesystem::exists(words[1]) ? ReadFile(words[1]) : "no file\n", ""}
+          : store.Cli(words, Expand(given.second, directory));
   if (rule == std::string::npos) {
     EXPECT_EQ(result.status, 0) << result.err;
     return;
@@ -91,7 +101,8 @@ class Script : public testing::TestWithParam<std::tuple<std::string, Mode>> {};
 
 TEST_P(Script, Passes) {
   const auto& [name, mode] = GetParam();
-  const std::string text = ReadFile(absl::StrCat(DIMKEY_SOURCE_DIR "/tests/scripts/", name, ".test"));
+  const std::string text =
+      ReadFile(absl::StrCat(DIMKEY_SOURCE_DIR "/tests/scripts/", name, ".test"));
   std::optional<Harness> store;
   const auto verify = [&] {
     if (!store) return;
@@ -102,7 +113,8 @@ TEST_P(Script, Passes) {
   std::string title;
   for (const string_view block : absl::StrSplit(absl::StripSuffix(text, "\n"), "\n\n")) {
     const std::string step = absl::StrCat(block, "\n");
-    SCOPED_TRACE(absl::StrCat(name, ".test:", 1 + std::count(text.data(), block.data(), '\n'), " ", title));
+    SCOPED_TRACE(
+        absl::StrCat(name, ".test:", 1 + std::count(text.data(), block.data(), '\n'), " ", title));
     if (absl::StartsWith(step, "schema:\n")) {
       schema = step.substr(8);
     } else if (absl::StartsWith(step, "== ")) {
@@ -126,9 +138,11 @@ Texts ScriptNames() {
   return names;
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Script, testing::Combine(testing::ValuesIn(ScriptNames()), kAllModes), [](const auto& test) {
-  return std::get<0>(test.param) + testing::PrintToString(std::get<1>(test.param));
-});
+INSTANTIATE_TEST_SUITE_P(All, Script, testing::Combine(testing::ValuesIn(ScriptNames()), kAllModes),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) +
+                                  testing::PrintToString(std::get<1>(test.param));
+                         });
 
 }  // namespace
 }  // namespace dimkey

@@ -6,18 +6,21 @@
 namespace dimkey {
 namespace {
 
-std::string ReadTime(const std::string& text, const std::string& zone = "UTC", const v1::TimeFormat& format = {}) {
+std::string ReadTime(const std::string& text, const std::string& zone = "UTC",
+                     const v1::TimeFormat& format = {}) {
   TimeParser parser(Ok(LoadZone(zone)), format);
   const Micros time = parser.ParseEventTime(text);
   return time != kBadTime ? FormatTime(time) : parser.ambiguity().ok() ? "bad" : "ambiguous";
 }
 
 TEST(Time, ReadsEachWayOfWritingADate) {
-  for (const char* date : {"2024-03-04", "2024/03/04", "2024-3-4", "20240304", "4.3.2024", "4 Mar 2024", "04-Mar-2024",
-                           "04MAR2024", "March 4, 2024", "Mar. 4 2024", "2024-Mar-04"}) {
+  for (const char* date :
+       {"2024-03-04", "2024/03/04", "2024-3-4", "20240304", "4.3.2024", "4 Mar 2024", "04-Mar-2024",
+        "04MAR2024", "March 4, 2024", "Mar. 4 2024", "2024-Mar-04"}) {
     EXPECT_EQ(ReadTime(date), "2024-03-04T00:00:00Z") << date;
-    for (const char* time : {" 15:06", "T15:06:00", " 3:06 PM", ", 3:06:00pm", "T150600Z", " 16:06:00.000+01:00",
-                             " 10:06 -0500", " 15:06:00 UTC", " 17:06:00+02", " 3:06\u202fPM "}) {
+    for (const char* time :
+         {" 15:06", "T15:06:00", " 3:06 PM", ", 3:06:00pm", "T150600Z", " 16:06:00.000+01:00",
+          " 10:06 -0500", " 15:06:00 UTC", " 17:06:00+02", " 3:06\u202fPM "}) {
       EXPECT_EQ(ReadTime(absl::StrCat(date, time)), "2024-03-04T15:06:00Z") << date << time;
     }
   }
@@ -28,9 +31,10 @@ TEST(Time, ReadsEachWayOfWritingADate) {
 }
 
 TEST(Time, RefusesWhatIsNoTimeOrCouldBeTwo) {
-  for (const char* text : {"", "x", "2024", "2023-02-29", "2024-13-01", "2024-03-04 25:00", "2024-03-04 10:60", "2024-03-04x",
-                           "2024-03-04 13:00 PM", "2024-03-04 10:00 EST", "2024-03-04T", "1899-12-31T23:59:59.999999Z",
-                           "9999-12-31T00:00:00.000001Z", "0000-00-00"}) {
+  for (const char* text :
+       {"", "x", "2024", "2023-02-29", "2024-13-01", "2024-03-04 25:00", "2024-03-04 10:60",
+        "2024-03-04x", "2024-03-04 13:00 PM", "2024-03-04 10:00 EST", "2024-03-04T",
+        "1899-12-31T23:59:59.999999Z", "9999-12-31T00:00:00.000001Z", "0000-00-00"}) {
     EXPECT_EQ(ReadTime(text), "bad") << text;
   }
   EXPECT_EQ(ReadTime("1900-01-01"), FormatTime(kBeginningOfTime));
@@ -59,7 +63,8 @@ TEST(Time, FollowsTheFormatAndTheZone) {
 TEST(Time, AgreesWithAbseil) {
   std::mt19937_64 random(1);
   for (int i = 0; i < 5000; ++i) {
-    const Micros time = kBeginningOfTime + static_cast<Micros>(random() % (kEndOfTime - kBeginningOfTime));
+    const Micros time =
+        kBeginningOfTime + static_cast<Micros>(random() % (kEndOfTime - kBeginningOfTime));
     const auto zone = absl::FixedTimeZone(static_cast<int>(random() % 1440) * 60 - 43200);
     const std::string text = absl::FormatTime(absl::RFC3339_full, absl::FromUnixMicros(time), zone);
     absl::Time back;
