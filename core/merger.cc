@@ -79,8 +79,8 @@ void Merger::Reversion(Member& member, KeySource new_key, Outcome& outcome) {
     } else {
       retire_until(&run);
       const bool moved = version.from != old->from || version.to != old->to || old->inferred;
-      const auto exported = [](const CellSpec& cell) { return !cell.dropped; };
-      if (moved || LooksDifferent(spec_, old->values, version.values, exported)) {
+      const auto any = [](const CellSpec&) { return true; };
+      if (moved || LooksDifferent(spec_, old->values, version.values, any)) {
         version.updated = rules_.revision;
         altered = true;
       }
@@ -103,7 +103,7 @@ void Merger::Reversion(Member& member, KeySource new_key, Outcome& outcome) {
 void Merger::FindTouched(const Member& member) {
   const std::vector<Version>& after = member.versions;
   const auto shared = [](const CellSpec& cell) { return cell.shared; };
-  bool all = before_.empty() || after.empty() ||
+  bool all = before_.empty() || before_[0].inferred || after.empty() ||
              LooksDifferent(spec_, before_.back().values, after.back().values, shared);
   for (const ColumnSpec& column : spec_.columns) {
     if (all || column.source != ColumnSpec::kCurrent) continue;

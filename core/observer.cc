@@ -7,6 +7,12 @@
 namespace dimkey {
 namespace {
 
+// Whether a snapshot saw `observation`. A later load's row for the same time corrects it instead.
+bool Precedes(const Observation& observation, const StoredSnapshot& snapshot) {
+  if (observation.time != snapshot.time) return observation.time < snapshot.time;
+  return observation.revision <= snapshot.revision || observation.sequence == kImpliedSequence;
+}
+
 // Works on one member. Each method appends to added_; Finish puts them in the member.
 class MemberObserver {
  public:
@@ -167,7 +173,7 @@ class MemberObserver {
     for (; snapshot != rules_.snapshots.end(); ++snapshot) {
       for (;;) {
         const bool has_stored =
-            stored != member_.observations.end() && stored->time <= snapshot->time;
+            stored != member_.observations.end() && Precedes(*stored, *snapshot);
         const bool has_fresh = fresh < end && added_[fresh].time < snapshot->time;
         if (has_stored &&
             (!has_fresh || std::pair(stored->time, stored->sequence) <=

@@ -44,14 +44,13 @@ class History {
       } else {
         report = choice < 10 && undated_ ? LoadUndated() : Load(choice < 10 && !sequenced_);
       }
-      SCOPED_TRACE(trace_);
       Check(report, undo);
     }
-    SCOPED_TRACE(trace_);
-    ChangeTypes();
+    if (!testing::Test::HasFailure()) ChangeTypes();
     v1::VerifyRequest request;
     request.set_dimension(name_);
     EXPECT_THAT(Ok(store_.client().Verify(request)).problems(), testing::IsEmpty());
+    if (testing::Test::HasFailure()) std::cout << "The steps were:\n" << trace_;
   }
 
  private:
@@ -99,8 +98,7 @@ class History {
         for (const auto& [column, value] : row) {
           if (column == "updated_by_load" || column == "change_reason" || row.at("version").empty())
             continue;
-          EXPECT_EQ(value, before[column]) << column << " of " << row.at(name_ + "_key") << "\n"
-                                           << trace_;
+          EXPECT_EQ(value, before[column]) << column << " of " << row.at(name_ + "_key");
         }
       }
     }
