@@ -41,16 +41,19 @@ class MemberObserver {
   }
 
   void AddDated(Observation row) {
+    // The stored observation that this one would follow.
+    const int64_t place = row.sequence == kNoSequence ? INT64_MAX : row.sequence;
     const auto& stored = member_.observations;
-    const auto end = std::partition_point(stored.begin(), stored.end(),
-                                          [&](const Observation& o) { return o.time <= row.time; });
-    for (auto at = end; at != stored.begin() && at[-1].time == row.time; --at) {
+    const auto after =
+        std::partition_point(stored.begin(), stored.end(), [&](const Observation& o) {
+          return std::pair(o.time, o.sequence) <= std::pair(row.time, place);
+        });
+    if (after != stored.begin() && after[-1].time == row.time) {
+      const Observation& before = after[-1];
       // Without a sequence, a later load corrects whatever counts at that time.
-      if (row.sequence == kNoSequence) row.sequence = std::max(at[-1].sequence, kNoSequence);
-      if (at[-1].sequence > row.sequence) continue;
-      if (at[-1].sequence == row.sequence && at[-1].kind == row.kind && at[-1].row == row.row)
+      row.sequence = std::max(row.sequence, before.sequence);
+      if (before.sequence == row.sequence && before.kind == row.kind && before.row == row.row)
         return;
-      break;
     }
     added_.push_back(row);
   }

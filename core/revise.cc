@@ -63,7 +63,7 @@ absl::Status Reinterpret(const DimensionSpec& before, const DimensionSpec& after
     }
   }
   for (Version& version : member.retired) {
-    version.values = Overlay(version.values, shown(version.values, version.updated), arena);
+    version.values = Overlay(version.values, shown(version.values, version.created), arena);
   }
   return KeepVersions(after, member, arena);
 }

@@ -98,7 +98,7 @@ absl::Status RowReader::Bind(const Columns& columns) {
     if (cell.dropped) continue;
     ASSIGN_OR_RETURN(column, names.Find(cell.name, cell.aliases));
     if (column >= 0) continue;
-    const absl::Status missing = names.Require(cell.name).status();
+    absl::Status missing = names.Require(cell.name).status();
     if (i < spec_.key_parts) return missing;
     if (!options_.partial()) {
       missing_attribute_.Update(Invalid(missing.message(), " (--partial keeps its values)"));

@@ -11,7 +11,6 @@
 #include <regex>
 
 #include "core/schema_yaml.h"
-#include "dimkey/v1/service.grpc.pb.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -40,21 +39,13 @@ absl::Status CheckAddress(const std::string& address, bool insecure) {
                  "dimension; give --insecure if the network is what protects it");
 }
 
-absl::Status ApplySchemaFile(Server& server, const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  const std::string text(std::istreambuf_iterator<char>(file), {});
-  v1::ApplySchemaRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_schema(), ParseSchemaYaml(text, path));
-  request.set_user("dimkeyd");
-  grpc::ClientContext context;
-  v1::ApplySchemaResponse response;
-  const grpc::Status status = v1::DimkeyService::NewStub(server.InProcessChannel({}))
-                                  ->ApplySchema(&context, request, &response);
-  return status.ok() ? absl::OkStatus() : Invalid(path, ": ", status.error_message());
-}
-
-absl::Status Serve(const DaemonFlags& flags) {
+absl::Status Serve(DaemonFlags& flags) {
   RETURN_IF_ERROR(CheckAddress(flags.server.listen, flags.insecure));
+  if (!flags.schema.empty()) {
+    std::ifstream file(flags.schema, std::ios::binary);
+    const std::string text(std::istreambuf_iterator<char>(file), {});
+    ASSIGN_OR_RETURN(flags.server.schema, ParseSchemaYaml(text, flags.schema));
+  }
   // Every thread inherits the mask, so that only sigwait gets these.
   sigset_t stop;
   sigemptyset(&stop);
@@ -66,7 +57,7 @@ absl::Status Serve(const DaemonFlags& flags) {
 
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
-  if (!flags.schema.empty()) RETURN_IF_ERROR(ApplySchemaFile(*server, flags.schema));
+
   std::optional<prometheus::Exposer> exposer;
   try {
     exposer.emplace(flags.metrics_listen);

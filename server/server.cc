@@ -31,6 +31,12 @@ Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   auto parts = std::make_unique<Parts>();
   ASSIGN_OR_RETURN(parts->store, Store::Open(options.store));
+  if (options.schema) {
+    v1::ApplySchemaRequest request;
+    *request.mutable_schema() = *options.schema;
+    request.set_user("dimkeyd");
+    RETURN_IF_ERROR(Within("the schema", parts->store->ApplySchema(request).status()));
+  }
   parts->logger = options.logger ? options.logger : MakeLogger(spdlog::level::off);
   parts->metrics = std::make_shared<Metrics>(*parts->store);
   parts->service = std::make_unique<Service>(*parts->store, *parts->metrics, *parts->logger);

@@ -5,8 +5,10 @@
 #include <grpcpp/support/channel_arguments.h>
 
 #include <memory>
+#include <optional>
 
 #include "core/base.h"
+#include "dimkey/v1/schema.pb.h"
 #include "storage/options.h"
 
 namespace prometheus {
@@ -22,6 +24,7 @@ struct ServerOptions {
   StoreOptions store;
   // HOST:PORT, where port 0 is any free one. If empty, only InProcessChannel reaches the service.
   std::string listen;
+  std::optional<v1::Schema> schema;        // Applied before the first call.
   std::shared_ptr<spdlog::logger> logger;  // If null, nothing is logged.
 };
 

@@ -55,7 +55,8 @@ Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, cons
 
 ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
                      const v1::LoadInfo& load, std::shared_ptr<const DimensionSpec> spec)
-    : spec_(spec ? std::move(spec) : view.state().spec), spool_(database.scratch_directory()) {
+    : spec_(std::move(spec)), spool_(database.scratch_directory()) {
+  if (!spec_) spec_ = view.state().spec;
   state() = view.stored();
   state().set_revision(view.stored().revision() + 1);
   state().set_clock(std::max(Now(), view.stored().clock() + 1));

@@ -275,7 +275,7 @@ void Head::Encode(const Record& record, Location location, const Member& member,
   const int flags =
       (member.is_placeholder() ? kInferred : 0) | (record.known.complete ? kComplete : 0);
   if (record.alias_of) {
-    out += kAlias;
+    out += static_cast<char>(kAlias);
     Append(out, BytesOf(static_cast<uint32_t>(record.alias_of->size())));
     Append(out, *record.alias_of);
   } else if (versions.size() == 1 && versions[0].from == kBeginningOfTime &&

@@ -59,7 +59,7 @@ absl::Status MarkResolved(const Catalog& catalog, Dimension& dimension,
   TimeParser parser(catalog.zone, WithDefaults({}, view.spec().definition().read()));
   v1::ResolvedKeys result;
   // A date that is ambiguous without its load's options misses, and so stays open.
-  const absl::Status probed = Probe(view, columns, times, parser, result);
+  absl::Status probed = Probe(view, columns, times, parser, result);
   if (probed != parser.ambiguity()) return probed;
   for (const uint32_t row : result.miss_rows()) asked[row]->set_status(v1::GARBAGE_STATUS_OPEN);
   return absl::OkStatus();

@@ -17,6 +17,11 @@ namespace {
 
 constexpr char kLockFile[] = "dimkey.lock";
 
+DimensionFacts FactsOf(const DimensionState& state) {
+  // A calendar's keys are in facts although it stores no member.
+  return {state.stored.heads() > 0 || state.spec->calendar, state.stored.revision() + 1};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) {
@@ -120,36 +125,40 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
   RETURN_IF_ERROR(CheckLoadInfo(load));
   const std::lock_guard lock(schema_writer_);
   const std::shared_ptr<const Catalog> before = catalog();
-  std::vector<std::unique_ptr<Dimension>> added;
-  std::deque<Dimension::Writer> writers;
-  for (const auto& dimension : dimensions_) writers.push_back(dimension->Write(0));
-  ASSIGN_OR_RETURN(disk::Catalog after,
-                   EvolveCatalog(before->stored, request.schema(), [&](uint32_t id) {
-                     if (id > writers.size()) return DimensionFacts();
-                     const View& view = writers[id - 1].view;
-                     // A calendar's keys are in facts although it stores no member.
-                     return DimensionFacts{view.stored().heads() > 0 || view.spec().calendar,
-                                           view.stored().revision() + 1};
-                   }));
+  std::vector<DimensionFacts> facts;
+  for (const auto& dimension : dimensions_) facts.push_back(FactsOf(*dimension->state()));
+  const auto evolve = [&] {
+    return EvolveCatalog(before->stored, request.schema(), [&](uint32_t id) {
+      return id <= facts.size() ? facts[id - 1] : DimensionFacts();
+    });
+  };
+  ASSIGN_OR_RETURN(disk::Catalog after, evolve());
   std::vector<std::string> lines = DescribeChanges(before->schema(), after.schema());
   if (lines.empty()) return lines;
 
-  std::deque<ChangeSet> change_sets;
-  std::vector<std::pair<Dimension::Writer*, const ChangeSet*>> changes;
+  // Only the dimensions that change wait for their writers. They may have been loaded meanwhile.
+  std::vector<std::unique_ptr<Dimension>> added;
+  std::deque<Dimension::Writer> writers;
   for (const disk::StoredDimension& stored : after.dimensions()) {
-    if (stored.id() > dimensions_.size()) {
+    const int index = static_cast<int>(stored.id()) - 1;
+    if (index >= before->stored.dimensions_size()) {
       ASSIGN_OR_RETURN(added.emplace_back(), Dimension::Open(*database_, budget_, stored));
       writers.push_back(added.back()->Write(0));
-    } else if (stored.SerializeAsString() ==
-               writers[stored.id() - 1].view.spec().stored.SerializeAsString()) {
-      continue;
+    } else if (stored.SerializeAsString() != before->stored.dimensions(index).SerializeAsString()) {
+      writers.push_back(dimensions_[index]->Write(0));
+      facts[index] = FactsOf(writers.back().view.state());
     }
-    Dimension::Writer& writer = writers[stored.id() - 1];
-    ASSIGN_OR_RETURN(auto spec, DimensionSpec::Make(stored));
+  }
+  ASSIGN_OR_RETURN(after, evolve());
+
+  std::deque<ChangeSet> change_sets;
+  std::vector<std::pair<Dimension::Writer*, const ChangeSet*>> changes;
+  for (Dimension::Writer& writer : writers) {
+    ASSIGN_OR_RETURN(auto spec,
+                     DimensionSpec::Make(after.dimensions(static_cast<int>(writer.view.id()) - 1)));
     ChangeSet& own = change_sets.emplace_back(writer.view, *database_, v1::LOAD_KIND_SCHEMA, load,
                                               std::move(spec));
-    RETURN_IF_ERROR(
-        Within("dimension " + stored.definition().name(), PlanSchemaChange(writer.view, own)));
+    RETURN_IF_ERROR(Within("dimension " + own.spec()->name(), PlanSchemaChange(writer.view, own)));
     RETURN_IF_ERROR(own.Finish());
     changes.emplace_back(&writer, &own);
   }

@@ -149,7 +149,7 @@ absl::Status Upsert::RejectConflicts() {
 
 absl::Status Upsert::CheckRejects() const {
   if (rejects_.empty()) return absl::OkStatus();
-  const absl::Status allowed =
+  absl::Status allowed =
       CheckRejectShare(rejects_.size(), rows_read_, options_.max_rejects_percent());
   if (allowed.ok()) return allowed;
   return Invalid(allowed.message(), "; the first is ", reader_->Where(rejects_[0].row()), ": ",

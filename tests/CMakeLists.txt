@@ -13,5 +13,6 @@ target_link_libraries(dimkey_tests PRIVATE dimkey_cli dimkey_server dimkey_proce
                                            nlohmann_json::nlohmann_json csv)
 
 include(GoogleTest)
+# The host's time zone must not matter, so the tests get an odd one.
 gtest_discover_tests(dimkey_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                     PROPERTIES TIMEOUT 600)
+                     PROPERTIES TIMEOUT 600 ENVIRONMENT TZ=Asia/Kathmandu)

@@ -209,6 +209,7 @@ TEST(Command, ExplainsItself) {
   }
   for (const Texts& wrong : std::vector<Texts>{{},
                                                {"frobnicate"},
+                                               {"history", "d", "\xFF"},
                                                {"lookup", "d"},
                                                {"upsert", "d", "f", "--at", ""},
                                                {"load", "f", "-", "--out", "-", "--json"},

@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/display.h"
+#include "core/normalise.h"
 
 namespace dimkey {
 namespace {
@@ -36,9 +37,16 @@ class Command {
 
   CLI::Option* Each(const char* name, const char* value, const char* help,
                     const std::function<void(const std::string&)>& take) {
-    const auto take_all = [take](const CLI::results_t& results) {
-      for (const std::string& text : results)
+    // A path is bytes, and a key that is looked up may be anything. The rest travels as text.
+    const bool is_text = value != string_view("FILE") && value != string_view("DIR") &&
+                         name != string_view("SOURCE") && name != string_view("FILE") &&
+                         !(name == string_view("KEY") && app_.get_name() == "lookup");
+    const auto take_all = [=](const CLI::results_t& results) {
+      for (const std::string& text : results) {
+        if (is_text && !IsUtf8(text))
+          throw CLI::ValidationError(name, Quoted(text) + " is not UTF-8");
         take(text.substr(!text.empty() && text[0] == kLiteral ? 1 : 0));
+      }
       return true;
     };
     return app_.add_option(name, take_all, help)->type_name(value)->group(group_);
