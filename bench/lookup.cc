@@ -124,8 +124,10 @@ void BenchLookup() {
   const TempDir directory;
   const Daemon daemon(directory / "data");
   const int port = FreePort();
-  const Process redis_server({"redis-server", "--bind", "127.0.0.1", "--port", absl::StrCat(port),
-                              "--save", "", "--appendonly", "no", "--dir", directory.path()});
+  // Redis gets huge pages, as the key index does, and persists nothing.
+  const Process redis_server({"env", "MALLOC_CONF=thp:always", "redis-server", "--disable-thp",
+                              "no", "--bind", "127.0.0.1", "--port", absl::StrCat(port), "--save",
+                              "", "--appendonly", "no", "--dir", directory.path()});
   redis_server.AwaitOutput("Ready to accept");
 
   std::deque<Client> ours;

@@ -222,7 +222,8 @@ std::optional<Days> TimeParser::ParseDate(Scanner& in) {
   return date;
 }
 
-std::optional<TimeParser::Reading> TimeParser::Parse(string_view text) {
+// Flattened, so that the scanner lives in registers.
+[[gnu::flatten]] std::optional<TimeParser::Reading> TimeParser::Parse(string_view text) {
   text = Trim(text);
   Scanner in(text);
   const std::optional<Days> day = ParseDate(in);

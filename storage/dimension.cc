@@ -6,11 +6,13 @@
 namespace dimkey {
 namespace {
 
-// A key read from RocksDB costs about as much as indexing this many.
-constexpr size_t kColdCost = 8;
-
 // Below this many heads, preparing the index is not worth a thread.
 constexpr size_t kParallelHeads = 10'000;
+
+// A key read from RocksDB costs about as much as indexing sixteen.
+bool IsWorthIndexing(size_t keys, const DimensionState& state) {
+  return keys > View::kBatch && keys * 16 > state.stored.heads();
+}
 
 void AddSnapshot(const disk::Snapshot& stored, uint64_t revision,
                  std::vector<StoredSnapshot>& snapshots) {
@@ -100,14 +102,15 @@ std::shared_ptr<const DimensionState> Dimension::state() const {
 }
 
 View Dimension::Read(size_t keys) {
-  {
-    std::shared_lock lock(mutex_);
-    if (index_) return {state_, database_.Latest(), index_.get(), std::move(lock)};
+  std::shared_lock lock(mutex_);
+  if (!index_ && !budget_.eager && keys > 0 && IsWorthIndexing(cold_keys_ += keys, *state_)) {
+    lock.unlock();
+    Write(cold_keys_);
+    lock.lock();
   }
-  View view = Snapshot();
-  const size_t asked = cold_keys_ += keys;
-  if (asked > View::kBatch && asked * kColdCost > view.stored().heads()) Warm();
-  return view;
+  if (index_) return {state_, database_.Latest(), index_.get(), std::move(lock)};
+  lock.unlock();
+  return Snapshot();
 }
 
 View Dimension::Snapshot() const {
@@ -117,14 +120,12 @@ View Dimension::Snapshot() const {
 
 Dimension::Writer Dimension::Write(size_t keys) {
   std::unique_lock lock(writer_);
-  const size_t heads = state_->stored.heads();
-  if (heads == 0 ? budget_.eager : keys > View::kBatch && keys * kColdCost > heads) BuildIndex();
+  if (state_->stored.heads() == 0 ? budget_.eager : IsWorthIndexing(keys, *state_)) BuildIndex();
   return {*this, std::move(lock), View(state_, database_.Latest(), index_.get())};
 }
 
 void Dimension::Warm() {
-  const std::lock_guard once(warm_mutex_);
-  if (std::exchange(warm_tried_, true)) return;
+  if (warmer_.joinable()) return;
   warmer_ = std::thread([this] {
     const std::lock_guard lock(writer_);
     BuildIndex();

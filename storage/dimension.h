@@ -46,6 +46,7 @@ class Dimension {
   Database& database() const { return database_; }
 
   // For a batch of `keys` lookups. While a view of the index lives, commits wait: do no I/O.
+  // The holder of the writer must say 0 keys.
   View Read(size_t keys);
   // For long reads. Holds no lock.
   View Snapshot() const;
@@ -59,6 +60,7 @@ class Dimension {
   static absl::Status Commit(Writer& writer, ChangeSet& changes);
 
   // Starts building the index in the background, if it fits and has not been tried.
+  // REQUIRES: no other call of Warm runs.
   void Warm();
 
   // Returns once there is a revision after `revision`, or a moment has passed.
@@ -98,8 +100,6 @@ class Dimension {
   std::atomic<size_t> reserved_{0};
   std::atomic<size_t> cold_keys_{0};
   std::atomic<bool> closing_{false};
-  std::mutex warm_mutex_;
-  bool warm_tried_ = false;
   std::thread warmer_;
 };
 

@@ -180,7 +180,7 @@ void RecordEncoder::Encode(const Record& record, std::string& block) {
   }
 
   header_.clear();
-  PutBytes(record.key, header_);
+  PutBytes(CellAt(rows_[0], 0) == record.key ? "" : record.key, header_);
   const bool own_base = record.base != record.previous;
   PutVarint((own_base ? kOwnBase : 0) | (record.alias_of ? kAliasRecord : 0) |
                 (record.known.live ? kKnownLive : 0) | (record.known.exempt ? kKnownExempt : 0) |
@@ -215,6 +215,7 @@ absl::Status DecodeRecord(string_view bytes, Record& record) {
   thread_local std::vector<Row> rows;
   rows.resize(in.Size());
   for (Row& row : rows) row = in.Bytes();
+  if (record.key.empty()) record.key = TextOf(CellAt(in.Element<Row>(rows, 0), 0));
   const auto next_row = [&] { return in.Element<Row>(rows, in.Varint()); };
   const auto next_key = [&] { return static_cast<SurrogateKey>(in.Varint()); };
 
@@ -258,7 +259,8 @@ absl::Status DecodeRecord(string_view bytes, Record& record) {
     for (Restatement& r : change.restatements)
       r = {in.Number(), in.Number(), next_key(), next_key()};
   }
-  if (!in.ok() || in.position() != bytes.size()) return Damaged("a record does not parse");
+  if (!in.ok() || record.key.empty() || in.position() != bytes.size())
+    return Damaged("a record does not parse");
   return absl::OkStatus();
 }
 

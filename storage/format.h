@@ -37,7 +37,8 @@
 //   body        := key:i64 | count:u32 (from:i64 key:i64)* | size:u32 alias-of
 //
 // A record is one commit's change to one member. `previous` is the member's record before it, and
-// `base` the one that it adds to: the same, except after an undo or a rewrite.
+// `base` the one that it adds to: the same, except after an undo or a rewrite. Its `key` is empty
+// if the first cell of its first row has the same bytes.
 #pragma once
 
 #include <optional>

@@ -7,7 +7,7 @@
 namespace dimkey {
 namespace {
 
-// The key and the row follow it.
+// The row follows it, and then the key, unless the row starts with that.
 struct StagedHeader {
   uint64_t number;
   Micros time;
@@ -15,29 +15,31 @@ struct StagedHeader {
   Micros until;
   uint32_t row_size;
   uint16_t key_size;
-  uint16_t kind;
+  uint8_t kind;
+  bool key_in_row;
 };
 
 }  // namespace
 
 void StagedRows::Encode(const Staged& row, std::string& out) {
+  const bool key_in_row = absl::ClippedSubstr(row.row, 1, row.key.size()) == row.key;
   Append(out, BytesOf(StagedHeader{row.number, row.time, row.sequence, row.until,
                                    static_cast<uint32_t>(row.row.size()),
-                                   static_cast<uint16_t>(row.key.size()), row.kind}));
-  Append(out, row.key);
+                                   static_cast<uint16_t>(row.key.size()), row.kind, key_in_row}));
   Append(out, row.row);
+  if (!key_in_row) Append(out, row.key);
 }
 
 StagedRows::Staged StagedRows::operator[](uint32_t index) const {
   const auto header = LoadAs<StagedHeader>(rows_[index]);
-  const char* key = rows_[index] + sizeof header;
+  const char* row = rows_[index] + sizeof header;
   return {header.number,
           header.time,
           header.sequence,
           header.until,
           static_cast<Observation::Kind>(header.kind),
-          {key, header.key_size},
-          {key + header.key_size, header.row_size}};
+          {row + (header.key_in_row ? 1 : header.row_size), header.key_size},
+          {row, header.row_size}};
 }
 
 absl::Status StagedRows::Add(const InputRow& row) {

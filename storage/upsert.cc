@@ -41,7 +41,7 @@ Upsert::Upsert(Dimension& dimension, v1::UpsertOptions options)
     : dimension_(dimension),
       spec_(dimension.state()->spec),
       options_(std::move(options)),
-      rows_(dimension.database().scratch_directory()) {}
+      rows_(std::make_unique<StagedRows>(dimension.database().scratch_directory())) {}
 
 absl::StatusOr<std::unique_ptr<Upsert>> Upsert::Begin(Dimension& dimension,
                                                       v1::UpsertOptions options) {
@@ -61,11 +61,11 @@ absl::Status Upsert::Add(const v1::Batch& batch) {
 absl::Status Upsert::Stage(const InputRow& row) {
   ++rows_read_;
   digest_.Add(row.row, {row.time, row.sequence, row.until, row.kind});
-  if (row.fault.empty()) return rows_.Add(row);
+  if (row.fault.empty()) return rows_->Add(row);
   RETURN_IF_ERROR(Reject(row.number, row.fault));
   has_unreadable_key_ |= row.key.empty();
   // A snapshot must not take a member whose row it rejected for a missing one.
-  return options_.has_snapshot() && !row.key.empty() ? rows_.Add(row) : absl::OkStatus();
+  return options_.has_snapshot() && !row.key.empty() ? rows_->Add(row) : absl::OkStatus();
 }
 
 absl::Status Upsert::Reject(uint64_t row, const std::string& cause) {
@@ -82,23 +82,23 @@ absl::Status Upsert::FollowAliases(View& view) {
   Record record;
   std::vector<string_view> keys;
   Head heads[View::kBatch];
-  for (uint64_t start = 0; start < rows_.size(); start += View::kBatch) {
+  for (uint64_t start = 0; start < rows_->size(); start += View::kBatch) {
     keys.clear();
     view.Release();
     arena.Clear();
-    for (uint64_t i = start; i < std::min<uint64_t>(start + View::kBatch, rows_.size()); ++i) {
-      keys.push_back(rows_[i].key);
+    for (uint64_t i = start; i < std::min<uint64_t>(start + View::kBatch, rows_->size()); ++i) {
+      keys.push_back((*rows_)[i].key);
     }
     RETURN_IF_ERROR(view.Find(keys, heads));
     for (size_t i = 0; i < keys.size(); ++i) {
       if (!heads[i] || !heads[i].is_alias()) continue;
-      StagedRows::Staged row = rows_[start + i];
+      StagedRows::Staged row = (*rows_)[start + i];
       ASSIGN_OR_RETURN(const Head member, view.FindMember(row.key));
       if (!member) return Damaged("an alias names no member");
       // The member keeps its own spelling.
       RETURN_IF_ERROR(members.ReadRecord(member.location(), record));
       row.row = Overlay(row.row, spec_->KeyCells(record.known.observed, arena), arena);
-      rows_.Replace(start + i, row);
+      rows_->Replace(start + i, row);
     }
   }
   return absl::OkStatus();
@@ -107,11 +107,11 @@ absl::Status Upsert::FollowAliases(View& view) {
 absl::Status Upsert::RejectConflicts() {
   std::vector<std::pair<StagedRows::Staged, uint32_t>> group;
   const auto order = [](const auto& a) { return std::pair(a.first.time, a.first.sequence); };
-  for (uint32_t first = 0; first < rows_.size(); ++first) {
-    if (!rows_.IsFirst(first) || rows_.Next(first) == StagedRows::kNone) continue;
+  for (uint32_t first = 0; first < rows_->size(); ++first) {
+    if (!rows_->IsFirst(first) || rows_->Next(first) == StagedRows::kNone) continue;
     group.clear();
-    for (uint32_t i = first; i != StagedRows::kNone; i = rows_.Next(i)) {
-      if (rows_[i].kind != Observation::kExempt) group.emplace_back(rows_[i], i);
+    for (uint32_t i = first; i != StagedRows::kNone; i = rows_->Next(i)) {
+      if ((*rows_)[i].kind != Observation::kExempt) group.emplace_back((*rows_)[i], i);
     }
     std::stable_sort(group.begin(), group.end(),
                      [&](const auto& a, const auto& b) { return order(a) < order(b); });
@@ -138,7 +138,7 @@ absl::Status Upsert::RejectConflicts() {
       for (auto at = begin; at != end; ++at) {
         at->first.kind = Observation::kExempt;
         at->first.row = spec_->KeyCells(at->first.row, arena);
-        rows_.Replace(at->second, at->first);
+        rows_->Replace(at->second, at->first);
       }
     }
   }
@@ -157,15 +157,15 @@ absl::Status Upsert::CheckRejects() const {
 }
 
 absl::StatusOr<v1::LoadReport> Upsert::Commit() {
-  RETURN_IF_ERROR(rows_.Seal());
-  Dimension::Writer writer = dimension_.Write(rows_.size());
+  RETURN_IF_ERROR(rows_->Seal());
+  Dimension::Writer writer = dimension_.Write(rows_->size());
   View& view = writer.view;
   if (view.state().spec != spec_) {
     return absl::AbortedError(
         absl::StrCat("the schema of ", spec_->name(), " changed during the load; run it again"));
   }
   if (view.stored().aliases() > 0) RETURN_IF_ERROR(FollowAliases(view));
-  rows_.Group();
+  rows_->Group();
   if (!options_.has_adopt()) RETURN_IF_ERROR(RejectConflicts());
   RETURN_IF_ERROR(CheckRejects());
   ASSIGN_OR_RETURN(std::optional<v1::LoadReport> repeated,
@@ -184,11 +184,12 @@ absl::StatusOr<v1::LoadReport> Upsert::Commit() {
   }
   std::vector<v1::SampleChange> samples;
   if (options_.has_adopt()) {
-    RETURN_IF_ERROR(PlanImport(view, options_.adopt(), *reader_, rows_, changes));
+    RETURN_IF_ERROR(PlanImport(view, options_.adopt(), *reader_, *rows_, changes));
   } else {
     ASSIGN_OR_RETURN(samples,
-                     PlanUpsert(view, options_, *reader_, rows_, has_unreadable_key_, changes));
+                     PlanUpsert(view, options_, *reader_, *rows_, has_unreadable_key_, changes));
   }
+  rows_.reset();  // The commit can use their memory.
   RETURN_IF_ERROR(options_.dry_run() ? changes.Finish() : Dimension::Commit(writer, changes));
   writer.lock.unlock();
   ASSIGN_OR_RETURN(v1::LoadReport report, ReportOf(changes));

@@ -40,7 +40,7 @@ class Upsert {
   const std::shared_ptr<const DimensionSpec> spec_;
   const v1::UpsertOptions options_;
   std::unique_ptr<RowReader> reader_;
-  StagedRows rows_;
+  std::unique_ptr<StagedRows> rows_;
   Digest digest_;
   uint64_t rows_sent_ = 0;
   uint64_t rows_read_ = 0;  // Without before-images.

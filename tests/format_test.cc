@@ -46,8 +46,8 @@ TEST_F(Format, HasTheseBytes) {
   EXPECT_EQ(Stored(Family::kLog, "76"), "31");
   EXPECT_EQ(Stored(Family::kKeyed, "6c640000000178"), "0000000000000002");
   EXPECT_EQ(Stored(Family::kLog, "62000000010000000000000001"),
-            absl::StrJoin({"57",
-                           "014b",
+            absl::StrJoin({"56",
+                           "00",
                            "14",
                            "02",
                            "00",  // Size, key, flags, revision, previous.

@@ -41,8 +41,8 @@ std::string Shorten(std::string text, const std::string& directory) {
       {std::regex(R"( \(load ID(, revision \d+)?\))"), ""},
       {std::regex(R"(.*, as of revision \d+\n)"), ""},
       {std::regex(R"(200?(\d\d?)-01-01T00:00:00Z)"), "T$1"},
-      {std::regex("(" + FormatTime(Now()).substr(0, 10) + "|" + FormatTime(Now() + kDay).substr(0, 10) +
-                  R"()T[\d:.]+Z)"),
+      {std::regex("(" + FormatTime(Now()).substr(0, 10) + "|" +
+                  FormatTime(Now() + kDay).substr(0, 10) + R"()T[\d:.]+Z)"),
        "NOW"}};
   for (const auto& [pattern, with] : kRules) text = std::regex_replace(text, pattern, with);
   return absl::StrReplaceAll(
