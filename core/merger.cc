@@ -79,12 +79,13 @@ void Merger::Reversion(Member& member, KeySource new_key, Outcome& outcome) {
     } else {
       retire_until(&run);
       const bool moved = version.from != old->from || version.to != old->to || old->inferred;
-      const auto any = [](const CellSpec&) { return true; };
-      if (moved || LooksDifferent(spec_, old->values, version.values, any)) {
+      // Even a cell that goes from unset to null can show, in a change reason.
+      if (moved || version.values != old->values) {
         version.updated = rules_.revision;
-        altered = true;
+        change_.versions.push_back(version);
+        altered |= moved || LooksDifferent(spec_, old->values, version.values,
+                                           [](const CellSpec&) { return true; });
       }
-      if (moved || version.values != old->values) change_.versions.push_back(version);
       ++old;
     }
     member.versions.push_back(version);
@@ -118,13 +119,14 @@ void Merger::FindTouched(const Member& member) {
     return;
   }
   // A version's number, change reason and previous values depend on the versions before it.
-  const auto own = [](const CellSpec& cell) { return cell.scd == v1::SCD_2; };
+  const auto own_differs = [&](size_t i, const Cell& was, const Cell& now) {
+    return spec_.cells[i].scd == v1::SCD_2 && was != now;
+  };
   for (size_t i = 0; i < after.size() && i < before_.size(); ++i) {
     if (after[i].key != before_[i].key) {
       change_.touches_from = after[i].from;
-    } else if (i + 1 < after.size() &&
-               (after[i].to != before_[i].to ||
-                LooksDifferent(spec_, before_[i].values, after[i].values, own))) {
+    } else if (i + 1 < after.size() && (after[i].to != before_[i].to ||
+                                        AnyCell(before_[i].values, after[i].values, own_differs))) {
       change_.touches_from = after[i + 1].from;
     } else {
       continue;

@@ -79,7 +79,7 @@ std::string TableBuilder::ReasonFor(const Member& member, size_t index) const {
   for (size_t i = spec_.key_parts; i < own_.size(); ++i) {
     const CellSpec& cell = spec_.cells[i];
     const bool was_type2 = cell.scd == v1::SCD_2 || version.created < cell.shared_since;
-    if (was_type2 && !cell.Same(TextOf(own_[i]), TextOf(before_[i]))) {
+    if (was_type2 && own_[i] && before_[i] && !cell.Same(*own_[i], *before_[i])) {
       absl::StrAppend(&reason, reason.empty() ? "" : ",", cell.name);
     }
   }

@@ -32,7 +32,11 @@ absl::StatusOr<disk::Commit> FindUndoable(const View& view, const std::string& i
 
 absl::StatusOr<v1::LoadReport> Undo(Dimension& dimension, const v1::UndoRequest& request) {
   RETURN_IF_ERROR(CheckLoadInfo(request.load()));
-  Dimension::Writer writer = dimension.Write(0);
+  const v1::LoadCounts size = FindUndoable(dimension.Snapshot(), request.load_id())
+                                  .value_or(disk::Commit())
+                                  .load()
+                                  .counts();
+  Dimension::Writer writer = dimension.Write(size.rows() + size.deleted());
   View& view = writer.view;
   const std::string digest = "undo " + request.load_id();
   ASSIGN_OR_RETURN(auto repeated, RepeatedReport(view, request.load().id(), digest));

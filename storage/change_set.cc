@@ -42,7 +42,7 @@ std::vector<SortableEntry> SortEntries(const std::vector<Entry>& entries) {
 Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, const Knowledge& known,
                            Arena& arena) {
   // A row that conflicts with a type 0 value must be looked at, and counted, every time it comes.
-  if (!known.live || known.exempt ||
+  if (!known.live || known.exempt || member.versions.empty() ||
       ConflictsWithType0(spec, member.versions.back().values, known.observed)) {
     return {};
   }

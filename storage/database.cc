@@ -206,8 +206,12 @@ absl::Status Database::Ingest(const Transaction& transaction) {
   RETURN_IF_ERROR(written);
 
   std::erase_if(files, [](const auto& family) { return family.external_files.empty(); });
+  const auto flush = [&] {
+    return Convert(handles_->db->Flush(rocksdb::FlushOptions(), handles_->families));
+  };
+  RETURN_IF_ERROR(flush());  // So that other writers wait only for what they add meanwhile.
   const std::unique_lock gate(handles_->gate);
-  RETURN_IF_ERROR(Convert(handles_->db->Flush(rocksdb::FlushOptions(), handles_->families)));
+  RETURN_IF_ERROR(flush());
   return Convert(handles_->db->IngestExternalFiles(files));  // Atomic across families, and synced.
 }
 

@@ -34,27 +34,28 @@ void List(Head head, MemberList& list) {
   list.emplace_back(head.has_versions() ? head.first_key() : INT64_MAX, head.location());
 }
 
-absl::StatusOr<MemberList> ListAll(const View& view) {
-  MemberList list;
-  list.reserve(view.stored().heads());
-  RETURN_IF_ERROR(view.ForEachHead([&](string_view, Head head) {
-    List(head, list);
-    return absl::OkStatus();
-  }));
-  return list;
-}
-
-absl::StatusOr<MemberList> ListChanged(View& view, const MemberReader& members,
+// The members that have a record in `from_block` or later.
+absl::StatusOr<MemberList> ListMembers(View& view, const MemberReader& members,
                                        uint64_t from_block) {
+  // Finding the heads of one block's records takes about as long as scanning this many.
+  constexpr uint64_t kHeadsPerBlock = 1000;
+  const Location from = MakeLocation(from_block, 0);
+  const uint64_t end = view.stored().next_block();
   MemberList list;
-  RETURN_IF_ERROR(
-      members.ForEachRecord(MakeLocation(from_block, 0), view.stored().next_block(),
-                            [&](Location location, const Record& record) -> absl::StatusOr<bool> {
-                              view.Release();
-                              ASSIGN_OR_RETURN(const Head head, view.Find(record.key));
-                              if (head && head.location() == location) List(head, list);
-                              return true;
-                            }));
+  if (from_block == 0 || (end - from_block) * kHeadsPerBlock > view.stored().heads()) {
+    RETURN_IF_ERROR(view.ForEachHead([&](string_view, Head head) {
+      if (head.location() >= from) List(head, list);
+      return absl::OkStatus();
+    }));
+    return list;
+  }
+  RETURN_IF_ERROR(members.ForEachRecord(
+      from, end, [&](Location location, const Record& record) -> absl::StatusOr<bool> {
+        view.Release();
+        ASSIGN_OR_RETURN(const Head head, view.Find(record.key));
+        if (head && head.location() == location) List(head, list);
+        return true;
+      }));
   return list;
 }
 
@@ -113,9 +114,9 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
 
   Arena arena;
   MemberReader members(view, arena);
-  ASSIGN_OR_RETURN(MemberList list, everything || filter.since_clock != kEndOfTime
-                                        ? ListAll(view)
-                                        : ListChanged(view, members, since.state().next_block()));
+  const bool all_members = everything || filter.since_clock != kEndOfTime;
+  ASSIGN_OR_RETURN(MemberList list,
+                   ListMembers(view, members, all_members ? 0 : since.state().next_block()));
   std::sort(list.begin(), list.end());
   Member member;
   for (const auto& [key, location] : list) {

@@ -9,7 +9,9 @@
 namespace dimkey {
 namespace {
 
-constexpr size_t kTotalsInMemory = 100'000;
+// Each pass reads and writes the totals that it touches, so few large passes are best.
+constexpr size_t kTotalsBytes = size_t{96} << 20;
+constexpr size_t kTotalOverhead = 256;
 constexpr int kSampleRows = 3;
 
 void Accumulate(const disk::GarbageTotal& later, disk::GarbageTotal& total) {
@@ -73,33 +75,48 @@ absl::Status TotalsBuilder::Add(const disk::GarbageEntry& entry) {
         one.set_earliest_time(misses.times(i));
         one.set_latest_time(misses.times(i));
       }
-      Accumulate(one, totals_[key]);
+      auto total = index_.find(key);
+      if (total == index_.end()) {
+        totals_.emplace_back(keys_.Copy(key), one.New(&messages_));
+        total = index_.insert(totals_.back()).first;
+        bytes_ += key.size() + entry.source().size() + kTotalOverhead;
+      }
+      Accumulate(one, *total->second);
     }
   }
   return absl::OkStatus();
 }
 
-bool TotalsBuilder::full() const { return totals_.size() >= kTotalsInMemory; }
+bool TotalsBuilder::full() const { return bytes_ >= kTotalsBytes; }
 
 absl::Status TotalsBuilder::AddTo(const Database::Reader& reader, Transaction& transaction) {
-  std::vector<string_view> keys;
-  keys.reserve(totals_.size());
-  for (const auto& [key, total] : totals_) keys.push_back(key);
-  std::sort(keys.begin(), keys.end());
+  size_t bytes = 0;
+  for (const auto& [key, total] : totals_) bytes += key.size() + total->ByteSizeLong();
+  std::sort(totals_.begin(), totals_.end(),
+            [](const auto& a, const auto& b) { return a.first < b.first; });
+
   absl::Status parsed;
+  disk::GarbageTotal sum;
   constexpr size_t kBatch = 1024;
-  for (size_t start = 0; start < keys.size(); start += kBatch) {
-    const auto batch = std::span(keys).subspan(start, std::min(kBatch, keys.size() - start));
-    RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", batch, [&](size_t i, string_view bytes) {
-      disk::GarbageTotal sum;
-      parsed.Update(ParseStored(bytes, sum));
-      disk::GarbageTotal& later = totals_.at(batch[i]);
-      Accumulate(later, sum);
-      later.Swap(&sum);
+  std::vector<string_view> keys;
+  for (size_t start = 0; start < totals_.size(); start += kBatch) {
+    keys.clear();
+    for (size_t i = start; i < std::min(start + kBatch, totals_.size()); ++i)
+      keys.push_back(totals_[i].first);
+    RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", keys, [&](size_t i, string_view stored) {
+      parsed.Update(ParseStored(stored, sum));
+      Accumulate(*totals_[start + i].second, sum);
+      *totals_[start + i].second = sum;
     }));
   }
-  for (const string_view key : keys)
-    transaction.Put(Family::kKeyed, std::string(key), totals_.at(key));
+  transaction.bulk.push_back({Family::kKeyed, bytes, [this](SortedEdits::Sink sink) {
+                                std::string value;
+                                for (const auto& [key, total] : totals_) {
+                                  total->SerializeToString(&value);
+                                  RETURN_IF_ERROR(sink(key, value));
+                                }
+                                return absl::OkStatus();
+                              }});
   return parsed;
 }
 

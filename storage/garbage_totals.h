@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/arena.h"
 #include "dimkey/disk/disk.pb.h"
 #include "storage/database.h"
 
@@ -25,11 +26,16 @@ class TotalsBuilder {
   absl::Status Add(const disk::GarbageEntry& entry);
   bool full() const;
 
-  // Adds these sums to the totals that `reader` has.
+  // Adds these sums to the totals that `reader` has. The builder must outlive the transaction.
   absl::Status AddTo(const Database::Reader& reader, Transaction& transaction);
 
  private:
-  absl::flat_hash_map<std::string, disk::GarbageTotal> totals_;
+  // Allocating and freeing each total by itself would be most of the work.
+  Arena keys_;
+  google::protobuf::Arena messages_;
+  absl::flat_hash_map<string_view, disk::GarbageTotal*> index_;
+  std::vector<std::pair<string_view, disk::GarbageTotal*>> totals_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace dimkey

@@ -4,6 +4,7 @@
 
 #include "core/display.h"
 #include "core/timeline.h"
+#include "storage/change_set.h"
 #include "storage/member_reader.h"
 
 namespace dimkey {
@@ -17,25 +18,25 @@ class Verifier {
 
   absl::StatusOr<v1::VerifyResponse> Check() {
     response_.set_dimension(view_.spec().name());
-    // Going by records, not heads, reads in order and also finds a head that is gone.
-    const absl::Status read = members_.ForEachRecord(
-        MakeLocation(1, 0), UINT64_MAX,
-        [&](Location location, const Record& record) -> absl::StatusOr<bool> {
-          RETURN_IF_ERROR(Note(CheckRecord(location, record), record.key));
-          return true;
-        });
-    RETURN_IF_ERROR(Note(read, ""));
-    uint64_t heads = 0;
-    RETURN_IF_ERROR(Note(view_.ForEachHead([&](string_view, Head) {
-      ++heads;
+    RETURN_IF_ERROR(Note(view_.ForEachHead([&](string_view key, Head head) {
+      heads_.emplace_back(head.location(), HashOf(key, head));
       return absl::OkStatus();
     }),
                          ""));
+    std::sort(heads_.begin(), heads_.end());
+    RETURN_IF_ERROR(Note(members_.ForEachRecord(
+                             MakeLocation(1, 0), UINT64_MAX,
+                             [&](Location location, const Record& record) -> absl::StatusOr<bool> {
+                               RETURN_IF_ERROR(Note(CheckRecord(location, record), record.key));
+                               return true;
+                             }),
+                         ""));
     const disk::DimensionState& stored = view_.stored();
-    if (heads != stored.heads() || heads_ != heads || response_.members() != stored.members()) {
+    if (heads_.size() != stored.heads() || heads_met_ != heads_.size() ||
+        response_.members() != stored.members()) {
       Problem(absl::StrCat("the last commit counts ", stored.heads(), " heads and ",
-                           stored.members(), " members; there are ", heads, " heads, ", heads_,
-                           " with a record, and ", response_.members(), " members"));
+                           stored.members(), " members; there are ", heads_.size(), " heads, ",
+                           heads_met_, " with a record, and ", response_.members(), " members"));
     }
     response_.set_versions(keys_.size());
     std::sort(keys_.begin(), keys_.end());
@@ -60,20 +61,36 @@ class Verifier {
     return absl::OkStatus();
   }
 
+  static uint64_t HashOf(string_view key, Head head) {
+    return Hash64(head.bytes(), Hash64(key, 0));
+  }
+
+  std::optional<uint64_t> HeadAt(Location location) const {
+    const auto found =
+        std::lower_bound(heads_.begin(), heads_.end(), std::pair(location, uint64_t{0}));
+    if (found == heads_.end() || found->first != location) return std::nullopt;
+    return found->second;
+  }
+
   absl::Status CheckRecord(Location location, const Record& record) {
+    if (HeadAt(record.previous)) return Damaged("the head is out of date");
+    const std::optional<uint64_t> hash = HeadAt(location);
+    if (!hash) return absl::OkStatus();
+    ++heads_met_;
     arena_.Clear();
     view_.Release();
-    ASSIGN_OR_RETURN(const Head head, view_.Find(record.key));
-    // A schema change may have moved the member to another key.
-    if (!head && record.revision < view_.stored().schema_revision()) return absl::OkStatus();
-    if (!head || head.location() < location) return Damaged("the head is missing or out of date");
-    if (head.location() != location) return absl::OkStatus();
-    ++heads_;
     RETURN_IF_ERROR(members_.ReadWhole(location, member_));
     if (!keys::IsSpecialMember(record.key)) RETURN_IF_ERROR(CheckVersions());
-    std::string expected;
-    Head::Encode(record, location, member_, Head(), head.fingerprint(), expected);
-    if (expected != head.bytes()) return Damaged("the head disagrees with the records");
+    // A fingerprint leaves out the attributes that were dropped when it was made, so it is only
+    // compared where the schema has not changed since.
+    Fingerprint fingerprint = FingerprintFor(view_.spec(), member_, record.known, arena_);
+    if (!Agrees(location, record, fingerprint, *hash) &&
+        record.revision < view_.stored().schema_revision()) {
+      ASSIGN_OR_RETURN(const Head stored, view_.Find(record.key));
+      if (stored) fingerprint = stored.fingerprint();
+    }
+    if (!Agrees(location, record, fingerprint, *hash))
+      return Damaged("the head disagrees with the records");
     if (record.alias_of) {
       ASSIGN_OR_RETURN(const Head target, view_.Find(*record.alias_of));
       return target && !target.is_alias() ? absl::OkStatus() : Damaged("the alias names no member");
@@ -81,9 +98,15 @@ class Verifier {
     for (const auto* versions : {&member_.versions, &member_.retired}) {
       for (const Version& version : *versions) keys_.push_back(version.key);
     }
-    if (head.has_versions() && !keys::IsSpecialMember(record.key))
+    if (!member_.versions.empty() && !keys::IsSpecialMember(record.key))
       response_.set_members(response_.members() + 1);
     return absl::OkStatus();
+  }
+
+  bool Agrees(Location location, const Record& record, Fingerprint fingerprint, uint64_t hash) {
+    head_.clear();
+    Head::Encode(record, location, member_, Head(), fingerprint, head_);
+    return HashOf(record.key, Head(head_.data())) == hash;
   }
 
   absl::Status CheckVersions() {
@@ -113,7 +136,9 @@ class Verifier {
   Member member_;
   std::vector<Run> runs_;
   std::vector<SurrogateKey> keys_;
-  uint64_t heads_ = 0;
+  std::vector<std::pair<Location, uint64_t>> heads_;  // With a hash of each key and head.
+  uint64_t heads_met_ = 0;
+  std::string head_;
   v1::VerifyResponse response_;
 };
 

@@ -103,7 +103,7 @@ TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.out, testing::HasSubstr("the head disagrees with the records"));
   Overwrite(Family::kKeyed, keys::Heads(1) + "K", std::nullopt);
-  EXPECT_THAT(store_.Cli({"verify"}).out, testing::HasSubstr("the head is missing"));
+  EXPECT_THAT(store_.Cli({"verify"}).out, testing::HasSubstr("there are 0 heads"));
 }
 
 TEST_F(Format, VerifyFindsVersionsThatCannotBe) {

@@ -1,5 +1,6 @@
 #include "client/cli/json.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/column.h"
@@ -10,63 +11,84 @@ namespace dimkey {
 namespace {
 
 namespace pb = google::protobuf;
-using Json = nlohmann::ordered_json;
 
-Json ToJson(const pb::Message& message);
+// Lines are appended piece by piece: building a tree for each would be most of a report's time.
+void AppendString(string_view text, std::string& out) {
+  const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::all_of(text.begin(), text.end(), plain)) {
+    Append(out += '"', text);
+    out += '"';
+  } else {
+    out += nlohmann::json(ValidText(text)).dump();
+  }
+}
 
-Json ValueJson(const pb::Message& m, const pb::FieldDescriptor* f, int i) {
+void AppendMessage(const pb::Message& message, std::string& out);
+
+void AppendValue(const pb::Message& m, const pb::FieldDescriptor* f, int i, std::string& out) {
   const pb::Reflection& r = *m.GetReflection();
   const bool list = f->is_repeated();
   switch (f->cpp_type()) {
     case pb::FieldDescriptor::CPPTYPE_MESSAGE:
-      return ToJson(list ? r.GetRepeatedMessage(m, f, i) : r.GetMessage(m, f));
+      return AppendMessage(list ? r.GetRepeatedMessage(m, f, i) : r.GetMessage(m, f), out);
     case pb::FieldDescriptor::CPPTYPE_ENUM: {
       const pb::EnumValueDescriptor& value = list ? *r.GetRepeatedEnum(m, f, i) : *r.GetEnum(m, f);
-      return value.number() == 0 ? Json() : Json(ShortName(value));
+      return value.number() == 0 ? Append(out, "null") : AppendString(ShortName(value), out);
     }
     case pb::FieldDescriptor::CPPTYPE_STRING:
-      return ValidText(list ? r.GetRepeatedString(m, f, i) : r.GetString(m, f));
+      return AppendString(list ? r.GetRepeatedString(m, f, i) : r.GetString(m, f), out);
     case pb::FieldDescriptor::CPPTYPE_BOOL:
-      return r.GetBool(m, f);
+      return Append(out, r.GetBool(m, f) ? "true" : "false");
     case pb::FieldDescriptor::CPPTYPE_INT64:
-      return r.GetInt64(m, f);
+      return absl::StrAppend(&out, r.GetInt64(m, f));
     case pb::FieldDescriptor::CPPTYPE_UINT32:
-      return r.GetUInt32(m, f);
+      return absl::StrAppend(&out, r.GetUInt32(m, f));
     default:  // Results have no other types.
-      return list ? r.GetRepeatedUInt64(m, f, i) : r.GetUInt64(m, f);
+      return absl::StrAppend(&out, list ? r.GetRepeatedUInt64(m, f, i) : r.GetUInt64(m, f));
   }
 }
 
-Json ToJson(const pb::Message& message) {
+void AppendMessage(const pb::Message& message, std::string& out) {
   const pb::Descriptor& type = *message.GetDescriptor();
-  if (&type == pb::Timestamp::descriptor()) {
-    return FormatTime(FromTimestamp(static_cast<const pb::Timestamp&>(message)));
+  if (type.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_TIMESTAMP) {
+    return AppendString(FormatTime(FromTimestamp(static_cast<const pb::Timestamp&>(message))), out);
   }
   const pb::Reflection& reflection = *message.GetReflection();
-  Json object = Json::object();
   for (int f = 0; f < type.field_count(); ++f) {
     const pb::FieldDescriptor* field = type.field(f);
-    Json& value = object[std::string(field->name())];
+    absl::StrAppend(&out, f == 0 ? "{\"" : ",\"", field->name(), "\":");
     if (field->is_repeated()) {
-      value = Json::array();
-      for (int i = 0; i < reflection.FieldSize(message, field); ++i)
-        value.push_back(ValueJson(message, field, i));
+      out += '[';
+      for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+        AppendValue(message, field, i, i == 0 ? out : out += ',');
+      }
+      out += ']';
     } else if (!field->has_presence() || reflection.HasField(message, field)) {
-      value = ValueJson(message, field, 0);
+      AppendValue(message, field, 0, out);
+    } else {
+      out += "null";
     }
   }
-  return object;
+  out += '}';
 }
 
 }  // namespace
 
-std::string JsonLine(const pb::Message& message) { return ToJson(message).dump() + "\n"; }
+std::string JsonLine(const pb::Message& message) {
+  std::string line;
+  line.reserve(512);
+  AppendMessage(message, line);
+  line += '\n';
+  return line;
+}
 
 absl::StatusOr<std::string> JsonLines(const v1::Table& table) {
   ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewColumns(table.columns()));
   std::vector<std::string> names;
   for (const v1::Column& column : table.columns()) {
-    names.push_back(absl::StrCat(names.empty() ? "{" : ",", Json(column.name()).dump(), ":"));
+    std::string& name = names.emplace_back(names.empty() ? "{" : ",");
+    AppendString(column.name(), name);
+    name += ':';
   }
   std::string lines;
   for (size_t row = 0; row < columns[0].size(); ++row) {
@@ -82,7 +104,7 @@ absl::StatusOr<std::string> JsonLines(const v1::Table& table) {
       } else if (table.types(i) == v1::VALUE_TYPE_BOOLEAN && (text == "true" || text == "false")) {
         Append(lines, text);
       } else {
-        lines += Json(std::string(text)).dump();
+        AppendString(text, lines);
       }
     }
     lines += "}\n";
@@ -92,10 +114,11 @@ absl::StatusOr<std::string> JsonLines(const v1::Table& table) {
 
 std::string JsonLookupLine(const std::string& key, SurrogateKey surrogate,
                            const std::string& reason) {
-  const Json line = {{"key", ValidText(key)},
-                     {"surrogate_key", surrogate},
-                     {"reason", reason.empty() ? Json() : Json(reason)}};
-  return line.dump() + "\n";
+  std::string line = R"({"key":)";
+  AppendString(key, line);
+  absl::StrAppend(&line, R"(,"surrogate_key":)", surrogate, R"(,"reason":)",
+                  reason.empty() ? "null" : '"' + reason + '"', "}\n");
+  return line;
 }
 
 }  // namespace dimkey
