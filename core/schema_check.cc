@@ -178,7 +178,7 @@ bool IsAuditColumn(const std::string& dimension, const std::string& name) {
 
 absl::StatusOr<v1::Schema> CheckSchema(v1::Schema schema) {
   RETURN_IF_ERROR(CheckEnums(schema));
-  if (schema.time_zone().empty()) schema.set_time_zone("UTC");
+  if (schema.time_zone().empty() || schema.time_zone() == "utc") schema.set_time_zone("UTC");
   RETURN_IF_ERROR(LoadZone(schema.time_zone()).status());
   if (schema.dimensions().empty()) return Invalid("the schema declares no dimension");
   NameSet names;

@@ -276,9 +276,13 @@ std::optional<Days> TimeParser::ParseDay(string_view text) {
 Micros TimeParser::ParseEventTime(string_view text) {
   const Micros time = ParseInstant(text).value_or(kBadTime);
   if (IsWithinTime(time)) return time;
-  if (unit_ == v1::EPOCH_UNIT_UNSPECIFIED && (text.size() == 10 || text.size() == 13) &&
-      text[0] == '1' && std::all_of(text.begin(), text.end(), absl::ascii_isdigit)) {
-    Ambiguous(text, "if it counts from 1970, give --epoch-unit s, ms, us or ns");
+  // A number that would be a time of these decades is more likely a whole column of them than garbage.
+  double number = 0;
+  if (unit_ != v1::EPOCH_UNIT_UNSPECIFIED || !absl::SimpleAtod(text, &number)) return kBadTime;
+  if ((number >= 1e9 && number < 2e9) || (number >= 1e12 && number < 2e12)) {
+    Ambiguous(Trim(text), "if it counts from 1970, give --epoch-unit s, ms, us or ns");
+  } else if (number >= 36'526 && number < 54'789) {
+    Ambiguous(Trim(text), "if it is a spreadsheet's day number, format the column as dates");
   }
   return kBadTime;
 }

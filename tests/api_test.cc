@@ -179,6 +179,11 @@ TEST(Schema, EachLimitAllowsItsValueAndNoMore) {
   EXPECT_THAT(ParseSchemaYaml(text + "#", "s"), IsInvalid("past the limit"));
 }
 
+TEST(Schema, ReadsAnyLineEndAndNamesOddSpaces) {
+  EXPECT_EQ(Ok(ParseSchemaYaml("# Note\rtime_zone: Asia/Tokyo\r", "s")).time_zone(), "Asia/Tokyo");
+  EXPECT_THAT(ParseSchemaYaml("dimensions:\n\t- name: d\n", "s"), IsInvalid("not tabs"));
+}
+
 TEST_P(Api, OnlyAMatchingCommitCommitsAStream) {
   const auto send = [&](auto end) {
     grpc::ClientContext context;

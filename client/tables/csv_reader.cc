@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "core/display.h"
 #include "core/limits.h"
 #include "core/normalise.h"
@@ -144,6 +145,7 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
     names_ = std::move(best->names);
     raw_names_ = std::move(best->raw);
     header_ = absl::StrJoin(raw_names_, std::string(1, delimiter_));
+    spaced_ = raw_names_.size() > 1 && std::all_of(raw_names_.begin() + 1, raw_names_.end(), [](const std::string& name) { return name[0] == ' '; });
     rest_.erase(0, best->end);
     line_ = best->next_line;
     skipped_ = best->line - 1;
@@ -239,7 +241,8 @@ void CsvReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows, 
   uint32_t size = 0;
   for (const CsvRow& row : rows) {
     if (index < row.fields) {
-      const string_view value = FieldValue(chunk.text, fields[row.first_field], scratch);
+      string_view value = FieldValue(chunk.text, fields[row.first_field], scratch);
+      if (spaced_ && index > 0 && !fields[row.first_field].quoted) absl::ConsumePrefix(&value, " ");
       if (null_texts_.empty() ||
           std::find(null_texts_.begin(), null_texts_.end(), Trim(value)) == null_texts_.end()) {
         std::memcpy(data + size, value.data(), value.size());
