@@ -1,5 +1,6 @@
 // Whether an upsert costs what it changes, and not what the dimension holds.
 #include <random>
+#include <thread>
 
 #include "bench/bench.h"
 
@@ -30,12 +31,14 @@ struct Fresh {
     return Seconds([&] { counts = Must(client.Upsert(request)).report().load().counts(); });
   }
 
-  uint64_t Bytes() const {
-    uint64_t bytes = 0;
-    for (const auto& file : std::filesystem::recursive_directory_iterator(directory.path())) {
-      if (file.is_regular_file()) bytes += file.file_size();
+  // Of the whole store, once compactions have stopped changing it.
+  int64_t Bytes() const {
+    for (int64_t last = -1;; std::this_thread::sleep_for(std::chrono::seconds(2))) {
+      Process du({"du", "-sb", directory.path()});
+      const int64_t bytes = du.Wait() == 0 ? std::stoll(du.output()) : -1;
+      if (bytes >= 0 && bytes == last) return bytes;
+      last = bytes;
     }
-    return bytes;
   }
 
   TempDir directory;
@@ -49,6 +52,7 @@ size_t Itself(size_t i) { return i; }
 void SmallUpserts(size_t members) {
   Fresh store;
   const double first = store.Time(Members(members, Itself, Itself));
+  store.Bytes();  // Waits for the first load's compaction.
   std::mt19937_64 random(members);
   std::vector<double> times;
   for (size_t round = 1; round <= 21; ++round) {
@@ -74,7 +78,7 @@ void Snapshots() {
     return store.Time(request);
   };
   snapshot("2024-01-01", Members(kRows, Itself, Itself));
-  const uint64_t before = store.Bytes();
+  const int64_t before = store.Bytes();
   const double unchanged = snapshot("2024-01-02", Members(kRows, Itself, Itself));
   Require(store.counts.unchanged() == kRows, "wrong counts");
   absl::PrintF("  snapshot of %d, unchanged: %.2f s, and the store grows by %d bytes\n", kRows,

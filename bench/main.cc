@@ -2,6 +2,7 @@
 #include <map>
 
 #include "bench/bench.h"
+#include "core/program.h"
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)()> all = {{"lookup", dimkey::BenchLookup},
@@ -9,6 +10,7 @@ int main(int argc, char** argv) {
                                                  {"dimension", dimkey::BenchDimension}};
   std::vector<std::string> chosen(argv + 1, argv + argc);
   if (chosen.empty()) chosen = {"lookup", "facts", "dimension"};
+  dimkey::SetUpProgram();
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
     for (const std::string& name : chosen) {

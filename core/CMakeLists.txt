@@ -6,5 +6,5 @@ target_include_directories(dimkey_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(dimkey_core PUBLIC DIMKEY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dimkey_core
   PUBLIC dimkey_messages absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor
-         absl::str_format absl::strings absl::time
+         absl::str_format absl::strings absl::synchronization absl::time
   PRIVATE ICU::uc simdjson::simdjson PkgConfig::yaml)

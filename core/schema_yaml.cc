@@ -6,8 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "core/display.h"
 #include "core/limits.h"
 #include "core/normalise.h"
@@ -171,7 +171,8 @@ absl::StatusOr<v1::Schema> ParseSchemaYaml(const std::string& text, const std::s
   const bool only_cr = text.find_first_of(std::string("\n\0", 2)) == std::string::npos;
   v1::Schema schema;
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(only_cr ? absl::StrReplaceAll(text, {{"\r", "\n"}}) : text);
+    std::vector<YAML::Node> documents =
+        YAML::LoadAll(only_cr ? absl::StrReplaceAll(text, {{"\r", "\n"}}) : text);
     std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
     if (documents.size() != 1) {
       return Invalid(Printable(file),
@@ -180,8 +181,10 @@ absl::StatusOr<v1::Schema> ParseSchemaYaml(const std::string& text, const std::s
     RETURN_IF_ERROR(YamlReader(file).ReadMessage(documents[0], schema));
   } catch (const YAML::Exception& error) {
     return Invalid(DescribeRow(file, error.mark.line + 1), ": not YAML: ", Printable(error.msg),
-       absl::StrContains(text, '\t') ? "; indent with spaces, not tabs" : "",
-       absl::StrContains(text, "\u00a0") ? "; the file has no-break spaces, which are not spaces to YAML" : "");
+                   absl::StrContains(text, '\t') ? "; indent with spaces, not tabs" : "",
+                   absl::StrContains(text, "\u00a0")
+                       ? "; the file has no-break spaces, which are not spaces to YAML"
+                       : "");
   }
   return schema;
 }

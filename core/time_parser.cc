@@ -276,7 +276,8 @@ std::optional<Days> TimeParser::ParseDay(string_view text) {
 Micros TimeParser::ParseEventTime(string_view text) {
   const Micros time = ParseInstant(text).value_or(kBadTime);
   if (IsWithinTime(time)) return time;
-  // A number that would be a time of these decades is more likely a whole column of them than garbage.
+  // A number that would be a time of these decades is more likely a whole column of them than
+  // garbage.
   double number = 0;
   if (unit_ != v1::EPOCH_UNIT_UNSPECIFIED || !absl::SimpleAtod(text, &number)) return kBadTime;
   if ((number >= 1e9 && number < 2e9) || (number >= 1e12 && number < 2e12)) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <regex>
 
+#include "core/program.h"
 #include "core/schema_yaml.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -134,4 +135,7 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace dimkey
 
-int main(int argc, char** argv) { return dimkey::Main(argc, argv); }
+int main(int argc, char** argv) {
+  dimkey::SetUpProgram();
+  return dimkey::Main(argc, argv);
+}

@@ -48,6 +48,11 @@ rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
   return options;
 }
 
+// It has a name so that tests/tsan.supp can give it.
+void ReleaseRocksSnapshot(rocksdb::DB* db, const rocksdb::Snapshot* snapshot) {
+  db->ReleaseSnapshot(snapshot);
+}
+
 // Writes the table file `path`.
 absl::Status WriteTable(const rocksdb::Options& options, const std::string& path,
                         const SortedEdits& edits) {
@@ -189,6 +194,9 @@ absl::Status Database::Ingest(const Transaction& transaction) {
     rocksdb::IngestExternalFileArg& own = files[static_cast<size_t>(family)];
     own.column_family = (*handles_)[family];
     own.options.move_files = true;
+    // Hiding a new file from open snapshots makes RocksDB rewrite it later. Readers reach blocks
+    // only through heads and the revision that they hold, so those need no hiding.
+    own.options.snapshot_consistency = family == Family::kKeyed;
 #if ROCKSDB_MAJOR < 8  // Later releases never alter a file that they ingest.
     own.options.write_global_seqno = false;
 #endif
@@ -219,9 +227,9 @@ Database::Reader Database::Latest() const { return {handles_.get(), nullptr}; }
 
 Database::Reader Database::Snapshot() const {
   rocksdb::DB* db = handles_->db.get();
-  return {handles_.get(),
-          std::shared_ptr<const rocksdb::Snapshot>(
-              db->GetSnapshot(), [db](const rocksdb::Snapshot* s) { db->ReleaseSnapshot(s); })};
+  return {handles_.get(), std::shared_ptr<const rocksdb::Snapshot>(
+                              db->GetSnapshot(),
+                              [db](const rocksdb::Snapshot* s) { ReleaseRocksSnapshot(db, s); })};
 }
 
 absl::StatusOr<bool> Database::Reader::Get(Family family, string_view key,

@@ -58,7 +58,8 @@ class Database {
 
   // Sees each write as it happens.
   Reader Latest() const;
-  // Sees only what is written now, for as long as any copy of it lives.
+  // Sees only what is written now, for as long as any copy of it lives, except that large
+  // transactions may add keys to the log family.
   Reader Snapshot() const;
 
   // For temporary files. Emptied at Open.

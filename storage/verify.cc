@@ -25,7 +25,7 @@ class Verifier {
                          ""));
     std::sort(heads_.begin(), heads_.end());
     RETURN_IF_ERROR(Note(members_.ForEachRecord(
-                             MakeLocation(1, 0), UINT64_MAX,
+                             MakeLocation(1, 0), view_.stored().next_block(),
                              [&](Location location, const Record& record) -> absl::StatusOr<bool> {
                                RETURN_IF_ERROR(Note(CheckRecord(location, record), record.key));
                                return true;

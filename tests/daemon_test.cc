@@ -8,6 +8,7 @@
 #include <fstream>
 #include <future>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <regex>
 #include <thread>
 
@@ -160,6 +161,39 @@ TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
   Start(address);
   EXPECT_EQ(Ok(lookup.get()).result().miss_rows_size(), 4000);
   EXPECT_EQ(Ok(client.GetStatus()).garbage().next_offset(), 4000);
+}
+
+// Each load gives all members a new version, and is large enough to be ingested as table files.
+TEST_F(Dimkeyd, AKilledUpsertIsWholeOrAbsent) {
+  constexpr int kRows = 20'000;
+  std::mt19937 random(1);
+  auto took = std::chrono::microseconds::zero();
+  for (int round = 0; round < 8; ++round) {
+    v1::UpsertRequest request;
+    request.mutable_options()->set_dimension("product");
+    std::vector<Texts> rows(kRows);
+    for (int i = 0; i < kRows; ++i)
+      rows[i] = {absl::StrCat(i), std::string(60, 't'), absl::StrCat(round)};
+    *request.mutable_batch() = MakeRows({"sku", "title", "price"}, rows);
+    Client client(daemon_->address(), {.retry_for = {}});
+    const int64_t before = Ok(client.GetStatus()).dimensions(1).highest_key();
+    const auto start = std::chrono::steady_clock::now();
+    auto upsert = std::async(std::launch::async, [&] { return client.Upsert(request).ok(); });
+    if (round < 2) {
+      upsert.wait();
+      took = std::chrono::duration_cast<std::chrono::microseconds>(
+          std::chrono::steady_clock::now() - start);
+    } else {
+      std::this_thread::sleep_for(took * (50 + random() % 60) / 100);
+    }
+    daemon_->Wait(SIGKILL);
+    const bool acknowledged = upsert.get();
+    Start("127.0.0.1:0");
+    const int64_t added =
+        Ok(Client(daemon_->address()).GetStatus()).dimensions(1).highest_key() - before;
+    EXPECT_TRUE(added == kRows || (added == 0 && !acknowledged)) << added;
+  }
+  EXPECT_EQ(Remote({"verify"}).status, 0);
 }
 
 TEST_F(Dimkeyd, AClientGivesUpAtItsDeadline) {

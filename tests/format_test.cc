@@ -4,6 +4,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "storage/database.h"
+#include "storage/spool.h"
 #include "tests/harness.h"
 
 namespace dimkey {
@@ -81,6 +82,30 @@ TEST_F(Format, HasTheseBytes) {
                                  "80841e0000000000", "0200000000000000", "0000010000000000",
                                  "80841e0000000000", "d3a78241a6085ddcf39807443cbf779b"},
                                 ""));
+}
+
+TEST_F(Format, AnUnchangedSnapshotAddsNoBlock) {
+  v1::UpsertOptions options;
+  options.mutable_snapshot();
+  for (const char* day : {"2001-01-01", "2003-01-01", "2002-01-01"}) {
+    options.set_at(day);
+    store_.Upsert("d", MakeRows({"k", "v"}, {{"K", "b"}}), options);
+  }
+  store_.Stop();
+  std::string block;
+  EXPECT_FALSE(Ok(OpenRaw()->Latest().Get(Family::kLog, keys::Blocks(1) + keys::Number(2), block)));
+}
+
+TEST_F(Format, ASpoolKeepsWhatGoesToDisk) {
+  Spool spool(store_.directory.path());
+  std::vector<string_view> kept;
+  for (const size_t size : {Spool::kMemoryBytes - 1, size_t{5000}, size_t{1}, size_t{9000}}) {
+    std::string chunk(size, static_cast<char>('a' + kept.size()));
+    kept.push_back(Ok(spool.Keep(chunk)));
+  }
+  EXPECT_EQ(kept[1], std::string(5000, 'b'));
+  EXPECT_EQ(kept[2], "c");
+  EXPECT_EQ(kept[3], std::string(9000, 'd'));
 }
 
 TEST_F(Format, RefusesAnUnknownVersion) {

@@ -39,7 +39,8 @@ TEST(Time, RefusesWhatIsNoTimeOrCouldBeTwo) {
   }
   EXPECT_EQ(ReadTime("1900-01-01"), FormatTime(kBeginningOfTime));
   EXPECT_EQ(ReadTime("9999-12-31"), FormatTime(kEndOfTime));
-  for (const char* text : {"03/04/2024", "3-4-2024 10:00", "4.3.24", "04-Mar-24", "1709510400", "45355.5"}) {
+  for (const char* text :
+       {"03/04/2024", "3-4-2024 10:00", "4.3.24", "04-Mar-24", "1709510400", "45355.5"}) {
     EXPECT_EQ(ReadTime(text), "ambiguous") << text;
   }
 }

@@ -1,3 +1,7 @@
 #include "client/cli/cli.h"
+#include "core/program.h"
 
-int main(int argc, char** argv) { return dimkey::RunCli({argv + 1, argv + argc}, {}); }
+int main(int argc, char** argv) {
+  dimkey::SetUpProgram();
+  return dimkey::RunCli({argv + 1, argv + argc}, {});
+}

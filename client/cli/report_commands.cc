@@ -17,7 +17,10 @@ std::string ToSeconds(const google::protobuf::Timestamp& time) {
   return FormatTime(time.seconds() * kSecond);
 }
 
-std::string Megabytes(uint64_t bytes) { return WithCommas((bytes + 999'999) / 1'000'000) + " MB"; }
+std::string Size(uint64_t bytes) {
+  return bytes < 10'000'000 ? WithCommas((bytes + 999) / 1000) + " kB"
+                            : WithCommas(bytes / 1'000'000) + " MB";
+}
 
 absl::Status PrintRecords(const Invocation& run, Client& client) {
   v1::ReadGarbageRequest request;
@@ -156,8 +159,7 @@ absl::Status RunStatus(const Invocation& run) {
   for (const v1::DimensionStatus& d : status.dimensions()) {
     table.push_back({d.name(), WithCommas(d.members()), WithCommas(d.inferred()),
                      absl::StrCat(d.highest_key()), absl::StrCat(d.revision()),
-                     ToSeconds(d.last_change()),
-                     d.indexed() ? Megabytes(d.index_bytes()) : "on disk"});
+                     ToSeconds(d.last_change()), d.indexed() ? Size(d.index_bytes()) : "on disk"});
   }
   const v1::GarbageLogStatus& garbage = status.garbage();
   if (!garbage.trim_error().empty())
@@ -165,7 +167,7 @@ absl::Status RunStatus(const Invocation& run) {
   return run.console.Print(absl::StrCat(
       FormatTable(table),
       "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
-      " records kept (", Megabytes(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
+      " records kept (", Size(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
       " trimmed\nstore ", status.store_id(), ", dimkey ", status.server_version(), "\n"));
 }
 

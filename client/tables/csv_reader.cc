@@ -145,7 +145,9 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
     names_ = std::move(best->names);
     raw_names_ = std::move(best->raw);
     header_ = absl::StrJoin(raw_names_, std::string(1, delimiter_));
-    spaced_ = raw_names_.size() > 1 && std::all_of(raw_names_.begin() + 1, raw_names_.end(), [](const std::string& name) { return name[0] == ' '; });
+    spaced_ = raw_names_.size() > 1 &&
+              std::all_of(raw_names_.begin() + 1, raw_names_.end(),
+                          [](const std::string& name) { return name[0] == ' '; });
     rest_.erase(0, best->end);
     line_ = best->next_line;
     skipped_ = best->line - 1;

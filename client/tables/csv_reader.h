@@ -76,7 +76,7 @@ class CsvReader {
   std::string header_;
   char delimiter_ = ',';
   bool spaced_ = false;  // The header has a space after every delimiter, so rows do too.
-  std::string rest_;  // Read, but not yet in a chunk.
+  std::string rest_;     // Read, but not yet in a chunk.
   uint64_t line_ = 1;
   uint64_t skipped_ = 0;
 };

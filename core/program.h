@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/synchronization/mutex.h"
+
+namespace dimkey {
+
+// Process-wide settings, for the start of main.
+inline void SetUpProgram() {
+  // Debian builds Abseil with deadlock detection on, so each of gRPC's locks takes a global one.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
+
+}  // namespace dimkey
