@@ -48,11 +48,6 @@ rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
   return options;
 }
 
-// It has a name so that tests/tsan.supp can give it.
-void ReleaseRocksSnapshot(rocksdb::DB* db, const rocksdb::Snapshot* snapshot) {
-  db->ReleaseSnapshot(snapshot);
-}
-
 // Writes the table file `path`.
 absl::Status WriteTable(const rocksdb::Options& options, const std::string& path,
                         const SortedEdits& edits) {
@@ -227,9 +222,9 @@ Database::Reader Database::Latest() const { return {handles_.get(), nullptr}; }
 
 Database::Reader Database::Snapshot() const {
   rocksdb::DB* db = handles_->db.get();
-  return {handles_.get(), std::shared_ptr<const rocksdb::Snapshot>(
-                              db->GetSnapshot(),
-                              [db](const rocksdb::Snapshot* s) { ReleaseRocksSnapshot(db, s); })};
+  return {handles_.get(),
+          std::shared_ptr<const rocksdb::Snapshot>(
+              db->GetSnapshot(), [db](const rocksdb::Snapshot* s) { db->ReleaseSnapshot(s); })};
 }
 
 absl::StatusOr<bool> Database::Reader::Get(Family family, string_view key,

@@ -29,11 +29,13 @@ class Format : public testing::Test {
 
   std::unique_ptr<Database> OpenRaw() { return Ok(Database::Open(store_.data() + "/dimensions")); }
 
-  std::string Stored(Family family, const std::string& hex_key) {
+  std::string Stored(Family family, const std::string& key) {
     std::string value;
-    EXPECT_TRUE(Ok(OpenRaw()->Latest().Get(family, absl::HexStringToBytes(hex_key), value)))
-        << hex_key;
-    return absl::BytesToHexString(value);
+    EXPECT_TRUE(Ok(OpenRaw()->Latest().Get(family, key, value)));
+    return value;
+  }
+  std::string Hex(Family family, const std::string& key) {
+    return absl::BytesToHexString(Stored(family, key));
   }
 
   void Overwrite(Family family, const std::string& key, std::optional<std::string> value) {
@@ -44,9 +46,10 @@ class Format : public testing::Test {
 };
 
 TEST_F(Format, HasTheseBytes) {
-  EXPECT_EQ(Stored(Family::kLog, "76"), "31");
-  EXPECT_EQ(Stored(Family::kKeyed, "6c640000000178"), "0000000000000002");
-  EXPECT_EQ(Stored(Family::kLog, "62000000010000000000000001"),
+  using std::string_literals::operator""s;
+  EXPECT_EQ(Hex(Family::kLog, "v"), "31");
+  EXPECT_EQ(Hex(Family::kKeyed, "ld\0\0\0\1x"s), "0000000000000002");
+  EXPECT_EQ(Hex(Family::kLog, "b\0\0\0\1\0\0\0\0\0\0\0\1"s),
             absl::StrJoin({"56",
                            "00",
                            "14",
@@ -77,7 +80,7 @@ TEST_F(Format, HasTheseBytes) {
                            "050000",
                            "00"},
                           ""));
-  const std::string head = Stored(Family::kKeyed, "68000000014b");
+  const std::string head = Hex(Family::kKeyed, "h\0\0\0\1K"s);
   EXPECT_EQ(head, absl::StrJoin({"08", "02000000", "006043b7ef26f8ff", "0100000000000000",
                                  "80841e0000000000", "0200000000000000", "0000010000000000",
                                  "80841e0000000000", "d3a78241a6085ddcf39807443cbf779b"},
@@ -121,7 +124,7 @@ TEST_F(Format, ADamagedHeadIsAnErrorAndNotAMiss) {
 }
 
 TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
-  std::string head = absl::HexStringToBytes(Stored(Family::kKeyed, "68000000014b"));
+  std::string head = Stored(Family::kKeyed, keys::Heads(1) + "K");
   head[13] = 2;  // The first version's key.
   Overwrite(Family::kKeyed, keys::Heads(1) + "K", head);
   const CliResult result = store_.Cli({"verify"});
@@ -132,8 +135,7 @@ TEST_F(Format, VerifyFindsHeadsThatDisagreeWithRecords) {
 }
 
 TEST_F(Format, VerifyFindsVersionsThatCannotBe) {
-  const std::string block =
-      absl::HexStringToBytes(Stored(Family::kLog, "62000000010000000000000001"));
+  const std::string block = Stored(Family::kLog, keys::Blocks(1) + keys::Number(1));
   const auto problems = [&](auto change) {
     size_t offset = 0;
     Record record;
