@@ -54,19 +54,28 @@ void SmallUpserts(size_t members) {
   const double first = store.Time(Members(members, Itself, Itself));
   store.Bytes();  // Waits for the first load's compaction.
   std::mt19937_64 random(members);
-  std::vector<double> times;
-  for (size_t round = 1; round <= 21; ++round) {
-    const size_t stride = members / 1000;
-    times.push_back(store.Time(Members(
-        1000, [&](size_t i) { return i * stride + random() % stride; },
-        [&](size_t) { return members + round; })));
-    Require(store.counts.new_versions() == 1000, "wrong counts");
-  }
-  absl::PrintF(
-      "  %8d members: first load %.2f s, index %d bytes a member; 1,000 scattered changes %.1f "
-      "ms\n",
-      members, first, Must(store.client.GetStatus()).dimensions(0).index_bytes() / members,
-      Median(times) * 1e3);
+  size_t round = 0;
+  const auto change = [&](const char* prepare) {
+    Require(Process({"find", store.directory.path(), "-name", "*.sst", "-exec", "sh", "-c", prepare,
+                     "{}", ";"})
+                    .Wait() == 0,
+            prepare);
+    std::vector<double> times;
+    for (int repeat = 0; repeat < 11; ++repeat, ++round) {
+      const size_t stride = members / 1000;
+      times.push_back(store.Time(Members(
+          1000, [&](size_t i) { return i * stride + random() % stride; },
+          [&](size_t) { return members + round; })));
+      Require(store.counts.new_versions() == 1000, "wrong counts");
+    }
+    return Median(times) * 1e3;
+  };
+  const double cached = change("cat \"$0\" > /dev/null");
+  const double uncached = change("dd if=\"$0\" iflag=nocache count=0");
+  absl::PrintF("  %8d members: first load %.2f s, index %d bytes a member\n", members, first,
+               Must(store.client.GetStatus()).dimensions(0).index_bytes() / members);
+  absl::PrintF("    1,000 scattered changes: %.1f ms from the page cache, %.1f ms from disk\n",
+               cached, uncached);
 }
 
 void Snapshots() {

@@ -103,7 +103,9 @@ std::shared_ptr<const DimensionState> Dimension::state() const {
 
 View Dimension::Read(size_t keys) {
   std::shared_lock lock(mutex_);
-  if (!index_ && !budget_.eager && keys > 0 && IsWorthIndexing(cold_keys_ += keys, *state_)) {
+  const bool on_demand = !index_ && !budget_.eager && keys > 0;
+  if (on_demand) cold_keys_ += keys;
+  if (on_demand && IsWorthIndexing(cold_keys_, *state_)) {
     lock.unlock();
     Write(cold_keys_);
     lock.lock();

@@ -1,27 +1,67 @@
 #include "storage/member_reader.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
 
 namespace dimkey {
 namespace {
 
 // Neighbours in one load are mostly neighbours in the next, so a reader that goes through members
 // in order needs about one block for each load.
-constexpr size_t kCachedBlocks = 1021;
+constexpr size_t kCachedBlocks = 4093;
 
 }  // namespace
 
-absl::Status MemberReader::ReadRecord(Location location, Record& record) {
+MemberReader::CachedBlock& MemberReader::SlotFor(uint64_t number) {
   cache_.resize(kCachedBlocks);
-  CachedBlock& block = cache_[BlockOf(location) % kCachedBlocks];
-  if (block.number != BlockOf(location)) {
-    block.number = 0;
-    ASSIGN_OR_RETURN(
-        const bool found,
-        reader_.Get(Family::kLog, prefix_ + keys::Number(BlockOf(location)), block.bytes));
-    if (!found) return Damaged(absl::StrCat("block ", BlockOf(location), " is missing"));
-    block.number = BlockOf(location);
+  return cache_[number % kCachedBlocks];
+}
+
+absl::Status MemberReader::Fetch(uint64_t number, CachedBlock& block) const {
+  block.number = 0;
+  ASSIGN_OR_RETURN(const bool found,
+                   reader_.Get(Family::kLog, prefix_ + keys::Number(number), block.bytes));
+  if (!found) return Damaged(absl::StrCat("block ", number, " is missing"));
+  block.number = number;
+  return absl::OkStatus();
+}
+
+void MemberReader::Prefetch(std::span<const Location> locations) {
+  // A thread costs about one read from disk, so each gets several.
+  constexpr size_t kReadsPerThread = 16;
+  std::vector<std::pair<CachedBlock*, uint64_t>> wanted;
+  for (const Location location : locations) {
+    CachedBlock& slot = SlotFor(BlockOf(location));
+    if (slot.number != BlockOf(location)) wanted.emplace_back(&slot, BlockOf(location));
   }
+  std::sort(wanted.begin(), wanted.end());
+  const auto same_slot = [](const auto& a, const auto& b) { return a.first == b.first; };
+  wanted.erase(std::unique(wanted.begin(), wanted.end(), same_slot), wanted.end());
+  if (wanted.size() < 2 * kReadsPerThread) return;
+
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    // A failure is met again, and reported, when the record is read.
+    for (size_t i = next++; i < wanted.size(); i = next++)
+      Fetch(wanted[i].second, *wanted[i].first).IgnoreError();
+  };
+  // Helpers are added only while reads are slow, so blocks in the page cache start hardly any.
+  std::vector<std::jthread> helpers;
+  for (size_t i = next++; i < wanted.size(); i = next++) {
+    const auto start = std::chrono::steady_clock::now();
+    Fetch(wanted[i].second, *wanted[i].first).IgnoreError();
+    if (std::chrono::steady_clock::now() - start < std::chrono::microseconds(25)) continue;
+    for (int added = 0; added < 4 && helpers.size() < (wanted.size() - i) / kReadsPerThread;
+         ++added)
+      helpers.emplace_back(work);
+  }
+}
+
+absl::Status MemberReader::ReadRecord(Location location, Record& record) {
+  CachedBlock& block = SlotFor(BlockOf(location));
+  if (block.number != BlockOf(location)) RETURN_IF_ERROR(Fetch(BlockOf(location), block));
   size_t offset = OffsetOf(location);
   ASSIGN_OR_RETURN(const string_view bytes, NextRecord(block.bytes, offset));
   RETURN_IF_ERROR(DecodeRecord(arena_.Copy(bytes), record));

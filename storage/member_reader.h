@@ -17,6 +17,9 @@ class MemberReader {
   MemberReader(const View& view, Arena& arena)
       : reader_(view.reader()), prefix_(keys::Blocks(view.id())), arena_(arena) {}
 
+  // Reads the blocks of records that are about to be needed, several at a time.
+  void Prefetch(std::span<const Location> locations);
+
   absl::Status ReadRecord(Location location, Record& record);
 
   // The member as of its record at `location`; an empty one for no location.
@@ -37,6 +40,8 @@ class MemberReader {
     std::string bytes;
   };
 
+  CachedBlock& SlotFor(uint64_t number);
+  absl::Status Fetch(uint64_t number, CachedBlock& block) const;
   void AddRecord(Member& member);
   void SortOut(Member& member);
 

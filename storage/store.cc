@@ -126,6 +126,7 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
   const std::lock_guard lock(schema_writer_);
   const std::shared_ptr<const Catalog> before = catalog();
   std::vector<DimensionFacts> facts;
+  facts.reserve(dimensions_.size());
   for (const auto& dimension : dimensions_) facts.push_back(FactsOf(*dimension->state()));
   const auto evolve = [&] {
     return EvolveCatalog(before->stored, request.schema(), [&](uint32_t id) {

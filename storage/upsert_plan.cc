@@ -41,6 +41,8 @@ class UpsertPlanner {
   absl::Status MergeRows() {
     std::vector<string_view> keys;
     Head heads[View::kBatch];
+    std::vector<std::pair<uint32_t, Head>> to_merge;
+    std::vector<Location> locations;
     for (uint64_t start = 0; start < rows_.size(); start += View::kBatch) {
       keys.clear();
       view_.Release();
@@ -50,10 +52,18 @@ class UpsertPlanner {
         if (rows_.IsFirst(i) || IsLast(i)) keys.push_back(rows_[i].key);
       }
       RETURN_IF_ERROR(view_.Find(keys, heads));
-      const Head* head = heads;
+      to_merge.clear();
+      locations.clear();
+      const Head* next_head = heads;
       for (uint32_t i = start; i < end; ++i) {
-        RETURN_IF_ERROR(MergeRow(i, rows_.IsFirst(i) || IsLast(i) ? *head++ : Head()));
+        const Head head = rows_.IsFirst(i) || IsLast(i) ? *next_head++ : Head();
+        if (head && rows_.IsFirst(i)) ++heads_met_;
+        if (head && rows_.IsFirst(i) && IsLast(i) && IsNoChange(rows_[i], head)) continue;
+        to_merge.emplace_back(i, head);
+        if (head) locations.push_back(head.location());
       }
+      members_.Prefetch(locations);
+      for (const auto& [index, head] : to_merge) RETURN_IF_ERROR(MergeRow(index, head));
     }
     return absl::OkStatus();
   }
@@ -95,9 +105,7 @@ class UpsertPlanner {
   // row to learn which rows need keys, and at its last, when those have been set aside.
   absl::Status MergeRow(uint32_t index, Head head) {
     const bool first = rows_.IsFirst(index);
-    if (first && head) ++heads_met_;
     if (first && IsLast(index)) {
-      if (head && IsNoChange(rows_[index], head)) return absl::OkStatus();
       RETURN_IF_ERROR(Load(head, index));
       return Store(rows_[index].key, head, [&](uint32_t) { return changes_.NewKey(); });
     }
