@@ -10,7 +10,7 @@
 
 namespace dimkey {
 
-// Rows' bytes go to a spool. What stays in memory is about 30 bytes a row.
+// Rows' bytes go to a spool. What stays in memory is about 40 bytes a row.
 class StagedRows {
  public:
   static constexpr uint32_t kNone = kNoOrigin;
