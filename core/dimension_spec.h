@@ -50,6 +50,11 @@ struct DimensionSpec {
     return definition().on_deleted() == v1::ON_DELETED_LAST_VERSION;
   }
 
+  // Reads times in the dimension's zone, with its `read` defaults for what `format` leaves unset.
+  TimeParser Times(const v1::TimeFormat& format = {}) const {
+    return {zone, WithDefaults(format, definition().read())};
+  }
+
   // The key as `row` spells it, for people.
   std::string KeyText(Row row) const;
   // `row` without its attributes.

@@ -89,7 +89,7 @@ std::string KeyNormaliser::DescribeFault(const NormalisedKey& key,
 
 absl::StatusOr<SpecialMatches> SpecialMatches::Of(const DimensionSpec& spec) {
   SpecialMatches matches;
-  TimeParser times(spec.zone, WithDefaults({}, spec.definition().read()));
+  TimeParser times = spec.Times();
   KeyNormaliser normaliser(spec, times);
   for (const v1::SpecialMember& member : spec.definition().special_members()) {
     const SurrogateKey own = member.surrogate_key();

@@ -67,7 +67,7 @@ RowReader::RowReader(const DimensionSpec& spec, const v1::UpsertOptions& options
     : spec_(spec),
       options_(options),
       specials_(std::move(specials)),
-      times_(spec.zone, WithDefaults(options.time_format(), spec.definition().read())),
+      times_(spec.Times(options.time_format())),
       normaliser_(spec, times_),
       parts_(spec.key_parts) {}
 

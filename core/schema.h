@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/base.h"
+#include "core/display.h"
 #include "dimkey/disk/disk.pb.h"
 #include "dimkey/v1/schema.pb.h"
 
@@ -45,13 +46,15 @@ auto* FindNamed(Items& items, string_view name) {
   return decltype(&*items.begin()){nullptr};
 }
 
-// NOT_FOUND, with the names that there are.
-template <typename Items>
-absl::Status NoSuch(string_view what, string_view quoted_name, const Items& items) {
+// As FindNamed, but a missing `what` is NOT_FOUND, with the names that there are.
+template <typename Item>
+absl::StatusOr<const Item*> RequireNamed(const google::protobuf::RepeatedPtrField<Item>& items,
+                                         string_view what, string_view name) {
+  if (const Item* found = FindNamed(items, name)) return found;
   std::string names;
-  for (const auto& item : items) absl::StrAppend(&names, names.empty() ? "" : ", ", item.name());
+  for (const Item& item : items) absl::StrAppend(&names, names.empty() ? "" : ", ", item.name());
   return absl::NotFoundError(
-      absl::StrCat("there is no ", what, " ", quoted_name, "; ",
+      absl::StrCat("there is no ", what, " ", Quoted(name), "; ",
                    names.empty() ? "apply a schema that declares it" : "the schema has ", names));
 }
 

@@ -103,7 +103,7 @@ absl::StatusOr<v1::LoadReport> AddAlias(Dimension& dimension, const v1::AddAlias
   Dimension::Writer writer = dimension.Write(0);
   View& view = writer.view;
   const DimensionSpec& spec = view.spec();
-  TimeParser times(spec.zone, WithDefaults({}, spec.definition().read()));
+  TimeParser times = spec.Times();
   KeyNormaliser normaliser(spec, times);
   const std::vector<string_view> value(request.value().begin(), request.value().end());
   const std::vector<string_view> key(request.key().begin(), request.key().end());

@@ -13,14 +13,12 @@ struct Catalog {
 
   absl::StatusOr<Dimension*> FindDimension(string_view name) const {
     const auto found = dimensions.find(name);
-    if (found == dimensions.end()) return NoSuch("dimension", Quoted(name), schema().dimensions());
-    return found->second;
+    if (found != dimensions.end()) return found->second;
+    return RequireNamed(schema().dimensions(), "dimension", name).status();
   }
 
   absl::StatusOr<const v1::Fact*> FindFact(string_view name) const {
-    const v1::Fact* fact = FindNamed(schema().facts(), name);
-    if (fact == nullptr) return NoSuch("fact", Quoted(name), schema().facts());
-    return fact;
+    return RequireNamed(schema().facts(), "fact", name);
   }
 
   disk::Catalog stored;

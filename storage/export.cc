@@ -131,7 +131,7 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
 absl::Status GetHistory(View& view, const v1::GetHistoryRequest& request,
                         v1::GetHistoryResponse& response) {
   const DimensionSpec& spec = view.spec();
-  TimeParser times(spec.zone, WithDefaults({}, spec.definition().read()));
+  TimeParser times = spec.Times();
   const std::vector<string_view> parts(request.key().begin(), request.key().end());
   ASSIGN_OR_RETURN(const std::string named, KeyNormaliser(spec, times).NormaliseNamed(parts));
   TableBuilder builder(spec, view.Clock(), {}, LoadIdsOf(view), absl::OkStatus);

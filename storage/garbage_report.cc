@@ -30,7 +30,7 @@ bool RanksBefore(const Total& a, const Total& b) {
 }
 
 // Marks the groups that would resolve now. All are of one dimension.
-absl::Status MarkResolved(const Catalog& catalog, Dimension& dimension,
+absl::Status MarkResolved(Dimension& dimension,
                           std::span<const std::pair<const Total*, v1::GarbageGroup*>> groups) {
   View view = dimension.Read(groups.size());
   Columns keys;
@@ -56,7 +56,7 @@ absl::Status MarkResolved(const Catalog& catalog, Dimension& dimension,
   std::vector<const ColumnView*> columns;
   columns.reserve(views.size());
   for (const ColumnView& column : views) columns.push_back(&column);
-  TimeParser parser(catalog.zone, WithDefaults({}, view.spec().definition().read()));
+  TimeParser parser = view.spec().Times();
   v1::ResolvedKeys result;
   // A date that is ambiguous without its load's options misses, and so stays open.
   absl::Status probed = Probe(view, columns, times, parser, result);
@@ -85,7 +85,7 @@ absl::Status DescribeGroups(const Catalog& catalog, std::span<const Total> total
   }
   for (const auto& [name, groups] : by_dimension) {
     const absl::StatusOr<Dimension*> dimension = catalog.FindDimension(name);
-    if (dimension.ok()) RETURN_IF_ERROR(MarkResolved(catalog, **dimension, groups));
+    if (dimension.ok()) RETURN_IF_ERROR(MarkResolved(**dimension, groups));
   }
   return absl::OkStatus();
 }

@@ -83,14 +83,13 @@ class Verifier {
     if (!keys::IsSpecialMember(record.key)) RETURN_IF_ERROR(CheckVersions());
     // A fingerprint leaves out the attributes that were dropped when it was made, so it is only
     // compared where the schema has not changed since.
-    Fingerprint fingerprint = FingerprintFor(view_.spec(), member_, record.known, arena_);
-    if (!Agrees(location, record, fingerprint, *hash) &&
-        record.revision < view_.stored().schema_revision()) {
+    bool agrees = Agrees(location, record,
+                         FingerprintFor(view_.spec(), member_, record.known, arena_), *hash);
+    if (!agrees && record.revision < view_.stored().schema_revision()) {
       ASSIGN_OR_RETURN(const Head stored, view_.Find(record.key));
-      if (stored) fingerprint = stored.fingerprint();
+      agrees = stored && Agrees(location, record, stored.fingerprint(), *hash);
     }
-    if (!Agrees(location, record, fingerprint, *hash))
-      return Damaged("the head disagrees with the records");
+    if (!agrees) return Damaged("the head disagrees with the records");
     if (record.alias_of) {
       ASSIGN_OR_RETURN(const Head target, view_.Find(*record.alias_of));
       return target && !target.is_alias() ? absl::OkStatus() : Damaged("the alias names no member");

@@ -58,8 +58,8 @@ bool Invocation::Follows() const {
 absl::StatusOr<std::vector<std::vector<std::string>>> Invocation::Keys() const {
   ASSIGN_OR_RETURN(Client* const client, connect());
   ASSIGN_OR_RETURN(const v1::Schema schema, client->GetSchema());
-  const v1::Dimension* dimension = FindNamed(schema.dimensions(), flags.target);
-  if (dimension == nullptr) return NoSuch("dimension", Quoted(flags.target), schema.dimensions());
+  ASSIGN_OR_RETURN(const v1::Dimension* const dimension,
+                   RequireNamed(schema.dimensions(), "dimension", flags.target));
   std::vector<std::vector<std::string>> keys;
   for (const std::string& key : flags.keys) {
     ASSIGN_OR_RETURN(keys.emplace_back(), SplitKey(key, std::max(dimension->key_size(), 1)));

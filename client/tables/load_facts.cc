@@ -35,7 +35,7 @@ class FactLoader {
       count.set_column(reference.column());
       count.set_dimension(reference.dimension());
     }
-    format_ = TimeFormatOf(read);
+    format_ = WithDefaults({}, read);
     digest_.Add(read.SerializeAsString());
     digest_.Add(absl::StrJoin(reader_.names(), "\n"));
     RETURN_IF_ERROR(Within(reader_.source().name(), BindColumns()));
@@ -273,8 +273,7 @@ absl::StatusOr<v1::LoadReport> LoadFacts(Client& client, const FactLoad& load) {
   if (load.out.empty()) return Invalid("a fact load needs somewhere to write");
   RETURN_IF_ERROR(CheckDistinctFiles({load.source.path, load.out, load.unknown_out, load.rejects}));
   ASSIGN_OR_RETURN(const v1::Schema schema, client.GetSchema());
-  const v1::Fact* fact = FindNamed(schema.facts(), load.fact);
-  if (fact == nullptr) return NoSuch("fact", Quoted(load.fact), schema.facts());
+  ASSIGN_OR_RETURN(const v1::Fact* const fact, RequireNamed(schema.facts(), "fact", load.fact));
   TableSource source = load.source;
   source.read = MergeReadOptions(source.read, fact->read());
   std::vector<std::vector<std::string>> wanted;

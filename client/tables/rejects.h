@@ -31,6 +31,4 @@ inline void NoteSkipped(const CsvReader& reader, v1::LoadReport& report) {
       absl::StrCat("skipped ", reader.skipped(), " line(s) that are empty or not data"));
 }
 
-inline v1::TimeFormat TimeFormatOf(const v1::ReadOptions& read) { return WithDefaults({}, read); }
-
 }  // namespace dimkey

@@ -104,15 +104,14 @@ absl::StatusOr<v1::LoadReport> UpsertFile(Client& client, v1::UpsertOptions opti
                                           const FileLoad& file) {
   RETURN_IF_ERROR(CheckDistinctFiles({file.source.path, file.rejects}));
   ASSIGN_OR_RETURN(const v1::Schema schema, client.GetSchema());
-  const v1::Dimension* dimension = FindNamed(schema.dimensions(), options.dimension());
-  if (dimension == nullptr)
-    return NoSuch("dimension", Quoted(options.dimension()), schema.dimensions());
+  ASSIGN_OR_RETURN(const v1::Dimension* const dimension,
+                   RequireNamed(schema.dimensions(), "dimension", options.dimension()));
   TableSource source = file.source;
   source.read = MergeReadOptions(source.read, dimension->read());
   const auto wanted = WantedColumns(*dimension, options);
   ASSIGN_OR_RETURN(std::unique_ptr<CsvReader> reader, CsvReader::Open(source, wanted));
   options.mutable_load()->set_source(reader->source().name());
-  *options.mutable_time_format() = TimeFormatOf(source.read);
+  *options.mutable_time_format() = WithDefaults({}, source.read);
   std::unique_ptr<OutputFile> rejects;
   if (!file.rejects.empty()) {
     ASSIGN_OR_RETURN(rejects, OutputFile::Create(file.rejects, file.standard_output));
