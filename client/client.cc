@@ -180,7 +180,8 @@ absl::StatusOr<v1::UpsertResponse> Client::Upsert(const v1::UpsertRequest& reque
   });
 }
 
-absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, BatchSource batches) {
+absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, BatchSource batches,
+                                                  const std::optional<v1::Watermark>& watermark) {
   EnsureId(*options.mutable_load());
   Connection::Retries retries(connection_);
   v1::UpsertResponse whole;
@@ -205,6 +206,7 @@ absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, Bat
       return sent;
     }
     step.mutable_commit()->set_rows(rows);
+    if (watermark) *step.mutable_commit()->mutable_watermark() = *watermark;
     if (open) stream->WriteLast(step, {});
     whole.Clear();
     for (v1::UpsertStreamResponse part; stream->Read(&part);) {
@@ -280,6 +282,28 @@ absl::StatusOr<v1::ListLoadsResponse> Client::ListLoads(const v1::ListLoadsReque
 absl::StatusOr<v1::ListRestatementsResponse> Client::ListRestatements(
     const v1::ListRestatementsRequest& request) {
   return Call(connection_, &Stub::ListRestatements, request, connection_.options().timeout);
+}
+
+absl::StatusOr<v1::GetLoadResponse> Client::GetLoad(const v1::GetLoadRequest& request) {
+  return Call(connection_, &Stub::GetLoad, request, connection_.options().timeout);
+}
+
+absl::StatusOr<v1::GetWatermarkResponse> Client::GetWatermark(
+    const v1::GetWatermarkRequest& request) {
+  return Call(connection_, &Stub::GetWatermark, request, connection_.options().timeout);
+}
+
+absl::StatusOr<v1::PutMemoResponse> Client::PutMemo(const v1::PutMemoRequest& request) {
+  return Call(connection_, &Stub::PutMemo, request, connection_.options().timeout);
+}
+
+absl::StatusOr<v1::GetMemoResponse> Client::GetMemo(const v1::GetMemoRequest& request) {
+  return Call(connection_, &Stub::GetMemo, request, connection_.options().timeout);
+}
+
+absl::StatusOr<v1::DismissGarbageResponse> Client::DismissGarbage(
+    const v1::DismissGarbageRequest& request) {
+  return Call(connection_, &Stub::DismissGarbage, request, connection_.options().timeout);
 }
 
 absl::StatusOr<v1::GetHistoryResponse> Client::GetHistory(const v1::GetHistoryRequest& request) {

@@ -32,7 +32,10 @@ class Client {
 
   // All or nothing, for any number of rows.
   absl::StatusOr<v1::UpsertResponse> Upsert(const v1::UpsertRequest& request);
-  absl::StatusOr<v1::UpsertResponse> Upsert(v1::UpsertOptions options, BatchSource batches);
+  // `watermark`, if it has a value once the batches are sent, commits with them.
+  absl::StatusOr<v1::UpsertResponse> Upsert(
+      v1::UpsertOptions options, BatchSource batches,
+      const std::optional<v1::Watermark>& watermark = std::nullopt);
 
   // Each stops at the receiver's first error, and returns it. After an outage, ReadGarbage goes on
   // from its cursor, and Export from the last complete revision if no rows of the next have come.
@@ -50,6 +53,12 @@ class Client {
   absl::StatusOr<v1::ListLoadsResponse> ListLoads(const v1::ListLoadsRequest& request);
   absl::StatusOr<v1::ListRestatementsResponse> ListRestatements(
       const v1::ListRestatementsRequest& request);
+  absl::StatusOr<v1::GetLoadResponse> GetLoad(const v1::GetLoadRequest& request);
+  absl::StatusOr<v1::GetWatermarkResponse> GetWatermark(const v1::GetWatermarkRequest& request);
+  absl::StatusOr<v1::PutMemoResponse> PutMemo(const v1::PutMemoRequest& request);
+  absl::StatusOr<v1::GetMemoResponse> GetMemo(const v1::GetMemoRequest& request);
+  absl::StatusOr<v1::DismissGarbageResponse> DismissGarbage(
+      const v1::DismissGarbageRequest& request);
   absl::StatusOr<v1::GetHistoryResponse> GetHistory(const v1::GetHistoryRequest& request);
   absl::StatusOr<v1::GetStatusResponse> GetStatus();
   absl::StatusOr<v1::VerifyResponse> Verify(const v1::VerifyRequest& request);

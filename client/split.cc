@@ -28,6 +28,15 @@ void CopyRange(const Field& from, size_t begin, size_t end, Field& to) {
   if (!from.empty()) to.Add(from.begin() + begin, from.begin() + end);
 }
 
+void CopyBits(const std::string& from, size_t begin, size_t end, std::string& to) {
+  if (from.empty()) return;
+  to.resize((end - begin + 7) / 8);
+  for (size_t row = begin, i = 0; row < std::min(end, from.size() * 8); ++row, ++i) {
+    const int bit = from[row / 8] >> (row % 8) & 1;
+    to[i / 8] = static_cast<char>(to[i / 8] | bit << (i % 8));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<size_t> CountRows(std::span<const v1::Column* const> columns,
@@ -65,14 +74,8 @@ v1::Column Slice(const v1::Column& column, size_t begin, size_t end) {
       std::memcpy(offsets + i * 4, &offset, 4);
     }
   }
-  if (!column.validity().empty()) {
-    std::string& validity = *slice.mutable_validity();
-    validity.resize((end - begin + 7) / 8);
-    for (size_t row = begin, i = 0; row < end; ++row, ++i) {
-      const int bit = column.validity()[row / 8] >> (row % 8) & 1;
-      validity[i / 8] = static_cast<char>(validity[i / 8] | bit << (i % 8));
-    }
-  }
+  CopyBits(column.validity(), begin, end, *slice.mutable_validity());
+  CopyBits(column.unavailable(), begin, end, *slice.mutable_unavailable());
   return slice;
 }
 

@@ -36,6 +36,11 @@ absl::Status CheckOptions(const DimensionSpec& spec, const v1::UpsertOptions& op
   return absl::OkStatus();
 }
 
+bool IsUnavailable(const ColumnView& column, size_t row) {
+  const std::string& bits = column.column().unavailable();
+  return row / 8 < bits.size() && (bits[row / 8] >> (row % 8) & 1) != 0;
+}
+
 void SetFault(InputRow& row, std::string fault) {
   if (row.fault.empty()) row.fault = std::move(fault);
 }
@@ -161,7 +166,10 @@ void RowReader::ReadValidity(const std::vector<ColumnView>& columns, size_t inde
   const auto read = [&](int column, Micros open) {
     if (column < 0 || Trim(columns[column][index]).empty()) return open;
     const string_view text = columns[column][index];
-    // Tables mark the two ends of time with dates such as 0001-01-01 and 9999-12-31 23:59:59.
+    // Tables mark the two ends of time with words, or dates such as 0001-01-01 and 9999-12-31
+    // 23:59.
+    if (text == "infinity" || text == "-infinity")
+      return text[0] == '-' ? kBeginningOfTime : kEndOfTime;
     const std::optional<Days> day = times_.ParseDay(text);
     if (day && *day * kDay <= kBeginningOfTime) return kBeginningOfTime;
     if (day && *day * kDay >= kEndOfTime) return kEndOfTime;
@@ -202,7 +210,7 @@ void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, 
   size_t bytes = 0;
   for (size_t i = 0; i < count; ++i) {
     const int column = cell_columns_[i];
-    if (column < 0) {
+    if (column < 0 || (i >= spec_.key_parts && IsUnavailable(columns[column], index))) {
       writer.Add(std::nullopt);
       continue;
     }
@@ -234,7 +242,14 @@ absl::Status RowReader::Read(const v1::Batch& batch,
   const size_t rows = columns[0].size();
   RETURN_IF_ERROR(CheckRowNumbers(batch.rows(), rows));
   plain_.clear();
-  for (const ColumnView& column : columns) plain_.push_back(IsAscii(column.data()));
+  for (const ColumnView& column : columns) {
+    plain_.push_back(IsAscii(column.data()));
+    if (!column.column().unavailable().empty() &&
+        (options_.has_snapshot() || options_.has_adopt())) {
+      return Invalid("some rows lack column ", Quoted(column.column().name()),
+                     "; in a snapshot or an import, all rows have the same columns");
+    }
+  }
 
   auto fault = batch.faults().begin();
   for (size_t index = 0; index < rows; ++index) {

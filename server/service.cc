@@ -5,6 +5,7 @@
 #include "server/log.h"
 #include "storage/amend.h"
 #include "storage/export.h"
+#include "storage/garbage_records.h"
 #include "storage/garbage_report.h"
 #include "storage/loads.h"
 #include "storage/resolve.h"
@@ -172,7 +173,9 @@ grpc::Status Service::UpsertStream(
                      " arrived; nothing was changed");
     }
     v1::LoadReport report;
-    RETURN_IF_ERROR(Report(upsert->Commit(), report));
+    const v1::UpsertCommit& commit = step.commit();
+    RETURN_IF_ERROR(
+        Report(upsert->Commit(commit.has_watermark() ? &commit.watermark() : nullptr), report));
     v1::UpsertStreamResponse response;
     for (const v1::Reject& reject : upsert->rejects()) {
       *response.add_rejects() = reject;
@@ -202,7 +205,38 @@ grpc::Status Service::AddAlias(Context*, const v1::AddAliasRequest* request,
 
 grpc::Status Service::ListLoads(Context*, const v1::ListLoadsRequest* request,
                                 v1::ListLoadsResponse* response) {
-  return Handle("ListLoads", [&] { return store_.ListLoads(*request, *response); });
+  return Handle("ListLoads", [&] {
+    ASSIGN_OR_RETURN(const LoadHistory history, store_.LoadsOf(request->target()));
+    return dimkey::ListLoads(history, request->page_token(), *response);
+  });
+}
+
+grpc::Status Service::GetLoad(Context*, const v1::GetLoadRequest* request,
+                              v1::GetLoadResponse* response) {
+  return Handle("GetLoad", [&] {
+    ASSIGN_OR_RETURN(const LoadHistory history, store_.LoadsOf(request->target()));
+    return dimkey::GetLoad(history, request->load_id(), *response);
+  });
+}
+
+grpc::Status Service::GetWatermark(Context*, const v1::GetWatermarkRequest* request,
+                                   v1::GetWatermarkResponse* response) {
+  return Handle("GetWatermark", [&] {
+    ASSIGN_OR_RETURN(const LoadHistory history, store_.LoadsOf(request->target()));
+    return dimkey::GetWatermark(history, *request, *response->mutable_watermarks());
+  });
+}
+
+grpc::Status Service::PutMemo(Context*, const v1::PutMemoRequest* request, v1::PutMemoResponse*) {
+  return Handle("PutMemo", [&] { return store_.PutMemo(*request); });
+}
+
+grpc::Status Service::GetMemo(Context*, const v1::GetMemoRequest* request,
+                              v1::GetMemoResponse* response) {
+  return Handle("GetMemo", [&] {
+    ASSIGN_OR_RETURN(const LoadHistory history, store_.LoadsOf(request->watermark().target()));
+    return dimkey::GetMemo(history, *request, *response->mutable_data());
+  });
 }
 
 grpc::Status Service::ListRestatements(Context*, const v1::ListRestatementsRequest* request,
@@ -245,6 +279,8 @@ grpc::Status Service::ReadGarbage(Context* context, const v1::ReadGarbageRequest
                                   grpc::ServerWriter<v1::ReadGarbageResponse>* writer) {
   return Handle("ReadGarbage", [&] {
     if (!request->dimension().empty()) RETURN_IF_ERROR(Find(request->dimension()).status());
+    if (!request->fact().empty())
+      RETURN_IF_ERROR(store_.catalog()->FindFact(request->fact()).status());
     if (!request->store_id().empty() && request->store_id() != store_.id()) {
       return Refused("the cursor belongs to another store");
     }
@@ -257,7 +293,7 @@ grpc::Status Service::ReadGarbage(Context* context, const v1::ReadGarbageRequest
         log.AwaitRecord(*cursor);
         if (log.Status().next_offset() == cursor) return absl::OkStatus();
       }
-      ASSIGN_OR_RETURN(cursor, dimkey::ReadGarbage(log, cursor, request->dimension(),
+      ASSIGN_OR_RETURN(cursor, dimkey::ReadGarbage(log, cursor, *request,
                                                    [&](v1::ReadGarbageResponse& response) {
                                                      response.set_store_id(store_.id());
                                                      return Send(*writer, response);
@@ -276,11 +312,19 @@ grpc::Status Service::ReportGarbage(Context*, const v1::ReportGarbageRequest* re
   });
 }
 
+grpc::Status Service::DismissGarbage(Context*, const v1::DismissGarbageRequest* request,
+                                     v1::DismissGarbageResponse* response) {
+  return Handle("DismissGarbage", [&] {
+    RETURN_IF_ERROR(Find(request->dimension()).status());
+    return dimkey::DismissGarbage(store_.garbage(), *request, *response);
+  });
+}
+
 grpc::Status Service::GetStatus(Context*, const v1::GetStatusRequest*,
                                 v1::GetStatusResponse* response) {
   return Handle("GetStatus", [&] {
     *response = store_.Status();
-    return absl::OkStatus();
+    return store_.ListWatermarks(*response->mutable_watermarks());
   });
 }
 

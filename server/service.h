@@ -47,6 +47,13 @@ class Service final : public v1::DimkeyService::Service {
                         v1::AddAliasResponse* response) override;
   grpc::Status ListLoads(Context*, const v1::ListLoadsRequest* request,
                          v1::ListLoadsResponse* response) override;
+  grpc::Status GetLoad(Context*, const v1::GetLoadRequest* request,
+                       v1::GetLoadResponse* response) override;
+  grpc::Status GetWatermark(Context*, const v1::GetWatermarkRequest* request,
+                            v1::GetWatermarkResponse* response) override;
+  grpc::Status PutMemo(Context*, const v1::PutMemoRequest* request, v1::PutMemoResponse*) override;
+  grpc::Status GetMemo(Context*, const v1::GetMemoRequest* request,
+                       v1::GetMemoResponse* response) override;
   grpc::Status ListRestatements(Context*, const v1::ListRestatementsRequest* request,
                                 v1::ListRestatementsResponse* response) override;
   grpc::Status Export(Context* context, const v1::ExportRequest* request,
@@ -57,6 +64,8 @@ class Service final : public v1::DimkeyService::Service {
                            grpc::ServerWriter<v1::ReadGarbageResponse>* writer) override;
   grpc::Status ReportGarbage(Context*, const v1::ReportGarbageRequest* request,
                              grpc::ServerWriter<v1::ReportGarbageResponse>* writer) override;
+  grpc::Status DismissGarbage(Context*, const v1::DismissGarbageRequest* request,
+                              v1::DismissGarbageResponse* response) override;
   grpc::Status GetStatus(Context*, const v1::GetStatusRequest*,
                          v1::GetStatusResponse* response) override;
   grpc::Status Verify(Context*, const v1::VerifyRequest* request,

@@ -2,5 +2,6 @@ add_library(dimkey_storage STATIC
   database.cc format.cc key_index.cc spool.cc view.cc member_reader.cc change_set.cc
   staged_rows.cc upsert.cc upsert_plan.cc load_rules.cc import_plan.cc amend.cc schema_plan.cc
   dimension.cc probe.cc resolve.cc loads.cc export.cc verify.cc store.cc
-  garbage_log.cc garbage_report.cc garbage_totals.cc)
+  garbage_corrections.cc garbage_hints.cc garbage_log.cc garbage_records.cc garbage_report.cc
+  garbage_selection.cc garbage_totals.cc watermarks.cc)
 target_link_libraries(dimkey_storage PUBLIC dimkey_core PRIVATE RocksDB::rocksdb-shared)

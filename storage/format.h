@@ -1,4 +1,5 @@
-// The disk format. Any change to it needs a new kFormatVersion and a migration.
+// The disk format. A change that an earlier store does not fit needs a new kFormatVersion and a
+// migration.
 //
 // A data directory holds two RocksDB databases, each with the families "log" and "keyed". Numbers
 // in keys are big-endian, and little-endian elsewhere. Capitalised values are in disk.proto.
@@ -8,14 +9,21 @@
 //   'c' owner revision:u64  Commit                'l' owner load-id    revision:u64
 //   'i'                     the store's identity
 //   'k'                     Catalog             owner := 'd' id:u32 | 'f' fact-name 0x00
-//   's' id:u32 revision:u64 Snapshot            key   := normalised key (core/key.h)
-//   'u' id:u32 revision:u64 (undone; empty)            | 0xFE number (an imported special member)
+//   'n' feed follows:u64 memo-id:u64 part:u64   key   := normalised key (core/key.h)
+//                           a part of a memo           | 0xFE number (an imported special member)
+//   's' id:u32 revision:u64 Snapshot            feed  := owner digest(source, destination):u128
+//   'u' id:u32 revision:u64 (undone; empty)
 //   'v'                     format version, in decimal
+//   'w' feed ~revision:u64  Watermark
 //
 // garbage/, log                                 garbage/, keyed
 //   'e' end-offset:u64      GarbageEntry          'r' request-digest   Receipt
 //   'm' 'a'|'f'|'t'         GarbageMark: appended,  't' dimension 0x00 reason:u8 row
 //                           folded into totals, trimmed                GarbageTotal
+//   'd' dimension 0x00 row  (dismissed; empty)
+//   's' load request-digest Sightings           load := digest(fact, load-id):u128
+//   'c' load                (committed; empty)
+//   'x' offset:u64          (corrected; empty)
 //
 // Blocks and commits are the record; heads, load ids and snapshots can be derived from them.
 //
@@ -67,6 +75,8 @@ namespace keys {
 inline constexpr char kIdentity[] = "i";
 inline constexpr char kCatalog[] = "k";
 inline constexpr char kVersion[] = "v";
+inline constexpr char kMemos[] = "n";
+inline constexpr char kWatermarks[] = "w";
 
 inline constexpr char kGarbageEntries[] = "e";
 inline constexpr char kGarbageAppended[] = "ma";
@@ -74,6 +84,10 @@ inline constexpr char kGarbageFolded[] = "mf";
 inline constexpr char kGarbageTrimmed[] = "mt";
 inline constexpr char kReceipts[] = "r";
 inline constexpr char kTotals[] = "t";
+inline constexpr char kDismissed[] = "d";
+inline constexpr char kSightings[] = "s";
+inline constexpr char kCommittedSightings[] = "c";
+inline constexpr char kCorrected[] = "x";
 
 std::string Number(uint64_t number);
 uint64_t ToNumber(string_view bytes);

@@ -169,8 +169,22 @@ absl::Status GarbageLog::FoldUntil(uint64_t offset) {
 
 absl::StatusOr<Database::Reader> GarbageLog::Totals() {
   const std::lock_guard lock(maintenance_);
+  RETURN_IF_ERROR(corrections_.Apply([&](uint64_t offset) { return FoldUntil(offset); }));
   RETURN_IF_ERROR(FoldUntil(Status().next_offset()));
   return database_->Snapshot();
+}
+
+absl::Status GarbageLog::Forget(std::span<const std::string> totals) {
+  const std::lock_guard lock(maintenance_);
+  Transaction transaction;
+  disk::GarbageTotal total;
+  for (const std::string& key : totals) {
+    ASSIGN_OR_RETURN(const bool found, database_->Latest().Get(Family::kKeyed, key, total));
+    if (found && total.last_seen() < oldest_kept()) {
+      transaction.edits.push_back({Family::kKeyed, key, std::nullopt});
+    }
+  }
+  return transaction.edits.empty() ? absl::OkStatus() : database_->Commit(transaction);
 }
 
 // Returns whether it trimmed anything.
@@ -184,7 +198,7 @@ absl::StatusOr<bool> GarbageLog::TrimSome() {
   // Once over the limit, go well below it, or every append would be followed by a trim.
   const bool over = end_bytes - mark.bytes() > retention_.bytes;
   const uint64_t keep = over ? retention_.bytes - retention_.bytes / 10 : retention_.bytes;
-  const Micros oldest = Now() - retention_.age;
+  const Micros oldest = oldest_kept();
 
   Transaction transaction;
   RETURN_IF_ERROR(Read(mark.offset(), [&](uint64_t first, const disk::GarbageEntry& entry) {
@@ -199,7 +213,9 @@ absl::StatusOr<bool> GarbageLog::TrimSome() {
     return transaction.edits.size() < kEditsAtOnce;
   }));
   if (transaction.edits.empty()) return false;
+  RETURN_IF_ERROR(corrections_.Apply([&](uint64_t offset) { return FoldUntil(offset); }));
   RETURN_IF_ERROR(FoldUntil(mark.offset()));
+  RETURN_IF_ERROR(corrections_.DropMarks(trimmed_.offset(), mark.offset(), transaction));
   transaction.Put(Family::kLog, keys::kGarbageTrimmed, mark);
   RETURN_IF_ERROR(database_->Commit(transaction));
   lock.lock();
@@ -211,7 +227,8 @@ absl::Status GarbageLog::Trim() {
   for (bool more = true; more;) {
     ASSIGN_OR_RETURN(more, TrimSome());
   }
-  return absl::OkStatus();
+  const std::lock_guard lock(maintenance_);
+  return corrections_.DropAbandoned();
 }
 
 // It runs at least once, so that commands that open the store only briefly keep it bounded too.

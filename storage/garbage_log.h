@@ -16,6 +16,7 @@
 #include "dimkey/disk/disk.pb.h"
 #include "dimkey/v1/service.pb.h"
 #include "storage/database.h"
+#include "storage/garbage_corrections.h"
 #include "storage/options.h"
 
 namespace dimkey {
@@ -48,6 +49,13 @@ class GarbageLog {
   // Brings the totals up to date, and gives a snapshot that has them.
   absl::StatusOr<Database::Reader> Totals();
 
+  // Deletes those of these totals, given by their keys, that have had no miss within the retention.
+  absl::Status Forget(std::span<const std::string> totals);
+  Micros oldest_kept() const { return Now() - retention_.age; }
+
+  Corrections& corrections() { return corrections_; }
+  Database& database() const { return *database_; }
+
   // Drops the oldest entries that are past the retention, once they are in the totals. This also
   // runs in the background.
   absl::Status Trim();
@@ -67,6 +75,7 @@ class GarbageLog {
 
   const std::unique_ptr<Database> database_;
   const GarbageRetention retention_;
+  Corrections corrections_{*this};
 
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;

@@ -1,56 +1,56 @@
 #include "storage/garbage_report.h"
 
 #include <algorithm>
-#include <map>
 
-#include "core/limits.h"
-#include "storage/garbage_totals.h"
+#include "storage/garbage_hints.h"
+#include "storage/garbage_records.h"
+#include "storage/garbage_selection.h"
 #include "storage/probe.h"
 
 namespace dimkey {
 namespace {
 
-constexpr size_t kGarbageMessageBytes = size_t{1} << 20;
 constexpr size_t kRankedGroups = 100'000;
 constexpr size_t kGroupsInMessage = 1000;
-
-template <typename Message>
-void SetValue(std::span<const string_view> parts, Message& out) {
-  out.set_value(ValidText(JoinKey(parts).substr(0, 2 * kMaxKeyBytes)));
-  for (const string_view part : parts) out.add_raw_value(std::string(part));
-}
+constexpr size_t kJudgedAtOnce = 4096;
+constexpr size_t kForgottenAtOnce = 100'000;
 
 struct Total {
   std::string key;
   disk::GarbageTotal sums;
+  v1::GarbageStatus status = v1::GARBAGE_STATUS_OPEN;
 };
 
 bool RanksBefore(const Total& a, const Total& b) {
   return a.sums.count() != b.sums.count() ? a.sums.count() > b.sums.count() : a.key < b.key;
 }
 
-// Marks the groups that would resolve now. All are of one dimension.
-absl::Status MarkResolved(Dimension& dimension,
-                          std::span<const std::pair<const Total*, v1::GarbageGroup*>> groups) {
-  View view = dimension.Read(groups.size());
+// Which of these totals, all of `dimension`, would resolve now.
+absl::StatusOr<std::vector<bool>> FindResolved(Dimension& dimension,
+                                               std::span<const Total> totals) {
+  View view = dimension.Read(totals.size());
   Columns keys;
   for (size_t i = 0; i < view.spec().key_parts; ++i) keys.Add();
   std::vector<Micros> times;
-  std::vector<v1::GarbageGroup*> asked;
-  for (const auto& [total, group] : groups) {
-    if (group->reason() == v1::MISS_REASON_BAD_TIME || group->raw_value_size() != keys.size())
-      continue;
-    group->set_status(v1::GARBAGE_STATUS_RESOLVED);
-    const auto ask = [&, group = group](Micros time) {
-      for (int i = 0; i < keys.size(); ++i) AppendText(keys[i], group->raw_value(i));
+  std::vector<uint32_t> asked;
+  std::vector<bool> resolved(totals.size());
+  std::vector<string_view> parts;
+  const Micros now = view.Clock();
+  for (uint32_t i = 0; i < totals.size(); ++i) {
+    const TotalKey key = TotalKey::Parse(totals[i].key);
+    parts.clear();
+    for (CellReader cells(key.row); !cells.done();) parts.push_back(TextOf(cells.Next()));
+    if (key.reason == v1::MISS_REASON_BAD_TIME || std::ssize(parts) != keys.size()) continue;
+    resolved[i] = true;
+    const auto ask = [&](Micros time) {
+      for (int part = 0; part < keys.size(); ++part) AppendText(keys[part], parts[part]);
       times.push_back(time);
-      asked.push_back(group);
+      asked.push_back(i);
     };
-    if (total->sums.untimed() || !total->sums.has_earliest_time()) ask(view.Clock());
-    if (total->sums.has_earliest_time()) {
-      ask(total->sums.earliest_time());
-      ask(total->sums.latest_time());
-    }
+    const disk::GarbageTotal& sums = totals[i].sums;
+    if (sums.untimed() || !sums.has_earliest_time()) ask(now);
+    if (sums.has_earliest_time()) ask(sums.earliest_time());
+    if (sums.latest_time() != sums.earliest_time()) ask(sums.latest_time());
   }
   ASSIGN_OR_RETURN(const std::vector<ColumnView> views, ViewColumns(keys));
   std::vector<const ColumnView*> columns;
@@ -61,112 +61,160 @@ absl::Status MarkResolved(Dimension& dimension,
   // A date that is ambiguous without its load's options misses, and so stays open.
   absl::Status probed = Probe(view, columns, times, parser, result);
   if (probed != parser.ambiguity()) return probed;
-  for (const uint32_t row : result.miss_rows()) asked[row]->set_status(v1::GARBAGE_STATUS_OPEN);
-  return absl::OkStatus();
+  for (const uint32_t row : result.miss_rows()) resolved[asked[row]] = false;
+  return resolved;
 }
 
-absl::Status DescribeGroups(const Catalog& catalog, std::span<const Total> totals,
-                            v1::ReportGarbageResponse& response) {
-  response.clear_groups();
-  std::map<string_view, std::vector<std::pair<const Total*, v1::GarbageGroup*>>> by_dimension;
-  for (const Total& total : totals) {
-    const TotalKey key = TotalKey::Parse(total.key);
-    v1::GarbageGroup& group = *response.add_groups();
-    group.set_dimension(std::string(key.dimension));
-    SetValue(key.parts, group);
-    group.set_reason(key.reason);
-    group.set_count(total.sums.count());
-    group.set_status(v1::GARBAGE_STATUS_OPEN);
-    *group.mutable_first_seen() = ToTimestamp(total.sums.first_seen());
-    *group.mutable_last_seen() = ToTimestamp(total.sums.last_seen());
-    group.set_source(total.sums.source());
-    *group.mutable_sample_rows() = total.sums.sample_rows();
-    by_dimension[key.dimension].emplace_back(&total, &group);
-  }
-  for (const auto& [name, groups] : by_dimension) {
-    const absl::StatusOr<Dimension*> dimension = catalog.FindDimension(name);
-    if (dimension.ok()) RETURN_IF_ERROR(MarkResolved(**dimension, groups));
-  }
-  return absl::OkStatus();
-}
+// Gives the totals of a selection their statuses.
+class Judge {
+ public:
+  using Visitor = absl::FunctionRef<absl::StatusOr<bool>(const Total&)>;
 
-void DescribeRecord(const disk::GarbageEntry& entry, const disk::Misses& misses, int index,
-                    std::span<const ColumnView> key, std::span<const ColumnView> id,
-                    const ColumnView& bad_times, v1::GarbageRecord& record) {
-  record.set_dimension(misses.dimension());
-  record.set_fact(entry.fact());
-  record.set_reference(misses.reference());
-  std::vector<string_view> parts;
-  for (const ColumnView& part : key) parts.push_back(part[index]);
-  SetValue(parts, record);
-  record.set_reason(misses.reasons(index));
-  if (!misses.times().empty() && misses.times(index) != kBadTime) {
-    *record.mutable_event_time() = ToTimestamp(misses.times(index));
-  } else if (!misses.times().empty()) {
-    record.set_bad_time(ValidText(bad_times[index]));
+  Judge(const Catalog& catalog, GarbageSelection& selection)
+      : catalog_(catalog), selection_(selection) {}
+
+  absl::Status Scan(Visitor visit) {
+    more_ = true;
+    RETURN_IF_ERROR(selection_.Scan(
+        [&](string_view key, const disk::GarbageTotal& sums) -> absl::StatusOr<bool> {
+          const string_view dimension = TotalKey::Parse(key).dimension;
+          if (count_ == kJudgedAtOnce || dimension != dimension_) RETURN_IF_ERROR(Flush(visit));
+          if (dimension != dimension_) RETURN_IF_ERROR(Begin(dimension));
+          if (count_ == batch_.size()) batch_.emplace_back();
+          Total& total = batch_[count_++];
+          total.key.assign(key.data(), key.size());
+          total.sums = sums;
+          return more_;
+        }));
+    return Flush(visit);
   }
-  record.set_load_id(entry.load_id());
-  record.set_source(entry.source());
-  record.set_row(misses.rows(index));
-  for (const ColumnView& part : id) record.add_fact_id(std::string(part[index]));
-  *record.mutable_logged_at() = ToTimestamp(entry.logged_at());
+
+ private:
+  absl::Status Begin(string_view dimension) {
+    dimension_ = std::string(dimension);
+    dismissed_.clear();
+    return selection_.reader().Scan(Family::kLog, keys::kDismissed + dimension_ + '\0', "",
+                                    [&](string_view row, string_view) {
+                                      dismissed_.emplace(row);
+                                      return true;
+                                    });
+  }
+
+  absl::Status Flush(Visitor visit) {
+    const std::span<Total> totals(batch_.data(), std::exchange(count_, 0));
+    if (totals.empty() || !more_) return absl::OkStatus();
+    std::vector<bool> resolved(totals.size());
+    if (const absl::StatusOr<Dimension*> dimension = catalog_.FindDimension(dimension_);
+        dimension.ok()) {
+      ASSIGN_OR_RETURN(resolved, FindResolved(**dimension, totals));
+    }
+    for (size_t i = 0; i < totals.size() && more_; ++i) {
+      Total& total = totals[i];
+      if (resolved[i]) {
+        total.status = v1::GARBAGE_STATUS_RESOLVED;
+      } else if (total.sums.corrected() >= total.sums.count()) {
+        total.status = v1::GARBAGE_STATUS_CORRECTED;
+      } else if (!dismissed_.empty() && dismissed_.contains(TotalKey::Parse(total.key).row)) {
+        total.status = v1::GARBAGE_STATUS_DISMISSED;
+      } else {
+        total.status = v1::GARBAGE_STATUS_OPEN;
+      }
+      ASSIGN_OR_RETURN(more_, visit(total));
+    }
+    return absl::OkStatus();
+  }
+
+  const Catalog& catalog_;
+  GarbageSelection& selection_;
+  std::string dimension_;
+  absl::flat_hash_set<std::string> dismissed_;
+  std::vector<Total> batch_;
+  size_t count_ = 0;
+  bool more_ = true;
+};
+
+// Takes totals in the order of their keys.
+class Tallies {
+ public:
+  void Add(const Total& total) {
+    const string_view dimension = TotalKey::Parse(total.key).dimension;
+    if (all_.empty() || all_.back().first != dimension)
+      all_.emplace_back().first = std::string(dimension);
+    auto& own = all_.back().second;
+    const uint64_t corrected =
+        total.status == v1::GARBAGE_STATUS_RESOLVED ? 0 : total.sums.corrected();
+    ++own[total.status].groups;
+    own[total.status].count += total.sums.count() - corrected;
+    own[v1::GARBAGE_STATUS_CORRECTED].count += corrected;
+  }
+
+  void AddTo(v1::ReportGarbageResponse& response) const {
+    for (const auto& [dimension, own] : all_) {
+      for (size_t status = 0; status < own.size(); ++status) {
+        if (own[status].count == 0) continue;
+        v1::GarbageTally& tally = *response.add_tallies();
+        tally.set_dimension(dimension);
+        tally.set_status(static_cast<v1::GarbageStatus>(status));
+        tally.set_groups(own[status].groups);
+        tally.set_count(own[status].count);
+      }
+    }
+  }
+
+ private:
+  struct Tally {
+    uint64_t groups = 0;
+    uint64_t count = 0;
+  };
+
+  std::vector<std::pair<std::string, std::array<Tally, v1::GarbageStatus_ARRAYSIZE>>> all_;
+};
+
+void DescribeGroup(const Total& total, v1::GarbageGroup& group) {
+  const TotalKey key = TotalKey::Parse(total.key);
+  group.mutable_dimension()->assign(key.dimension.begin(), key.dimension.end());
+  SetGarbageValue(key.Parts(), group);
+  group.set_reason(key.reason);
+  group.set_count(total.sums.count());
+  group.set_corrected(total.sums.corrected());
+  group.set_status(total.status);
+  *group.mutable_first_seen() = ToTimestamp(total.sums.first_seen());
+  *group.mutable_last_seen() = ToTimestamp(total.sums.last_seen());
+  group.set_source(total.sums.source());
+  *group.mutable_sample_rows() = total.sums.sample_rows();
 }
 
 }  // namespace
 
-absl::StatusOr<uint64_t> ReadGarbage(
-    const GarbageLog& log, std::optional<uint64_t> cursor, const std::string& dimension,
-    absl::FunctionRef<absl::Status(v1::ReadGarbageResponse&)> send) {
-  v1::ReadGarbageResponse response;
-  response.set_next_cursor(cursor.value_or(log.Status().first_offset()));
-  size_t bytes = 0;
-  RETURN_IF_ERROR(log.Read(
-      cursor, [&](uint64_t offset, const disk::GarbageEntry& entry) -> absl::StatusOr<bool> {
-        for (const disk::Misses& misses : entry.references()) {
-          ASSIGN_OR_RETURN(const std::vector<ColumnView> key, ViewColumns(misses.key()));
-          ASSIGN_OR_RETURN(const std::vector<ColumnView> id, ViewColumns(misses.id()));
-          ASSIGN_OR_RETURN(const ColumnView bad_times,
-                           ColumnView::Of(misses.bad_times(), misses.times_size()));
-          for (int i = 0; i < misses.reasons_size(); ++i, ++offset) {
-            if (offset < response.next_cursor()) continue;
-            response.set_next_cursor(offset + 1);
-            if (!dimension.empty() && misses.dimension() != dimension) continue;
-            v1::GarbageRecord& record = *response.add_records();
-            record.set_offset(offset);
-            DescribeRecord(entry, misses, i, key, id, bad_times, record);
-            bytes += record.ByteSizeLong();
-            if (bytes < kGarbageMessageBytes) continue;
-            RETURN_IF_ERROR(send(response));
-            response.clear_records();
-            bytes = 0;
-          }
-        }
-        return true;
-      }));
-  RETURN_IF_ERROR(send(response));
-  return response.next_cursor();
-}
-
 absl::Status ReportGarbage(const Catalog& catalog, GarbageLog& log,
                            const v1::ReportGarbageRequest& request,
                            absl::FunctionRef<absl::Status(v1::ReportGarbageResponse&)> send) {
-  ASSIGN_OR_RETURN(const Database::Reader reader, log.Totals());
-  const std::string own = request.dimension().empty() ? "" : request.dimension() + '\0';
-  Total total;
-  const auto scan = [&](auto visit) {
-    return reader.Scan(Family::kKeyed, keys::kTotals + own, "",
-                       [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
-                         total.key = own;
-                         Append(total.key, key);
-                         RETURN_IF_ERROR(ParseStored(bytes, total.sums));
-                         return visit();
-                       });
+  const auto& statuses = request.statuses();
+  if (!std::all_of(statuses.begin(), statuses.end(), v1::GarbageStatus_IsValid)) {
+    return Invalid("statuses has a value that is no GarbageStatus");
+  }
+  const auto wanted = [&](const Total& total) {
+    return statuses.empty() ||
+           std::find(statuses.begin(), statuses.end(), total.status) != statuses.end();
   };
+  ASSIGN_OR_RETURN(const auto selection, GarbageSelection::Make(log, request));
+  Judge judge(catalog, *selection);
   const uint64_t limit = request.limit() == 0 ? UINT64_MAX : request.limit();
 
   v1::ReportGarbageResponse response;
+  Tallies tallies;
+  std::vector<std::string> settled;
+  const Micros oldest = log.oldest_kept();
   std::vector<Total> ranked;  // A heap, with the last in rank on top.
-  RETURN_IF_ERROR(scan([&] {
+  RETURN_IF_ERROR(judge.Scan([&](const Total& total) {
+    tallies.Add(total);
+    if (total.sums.last_seen() < oldest && !selection->is_filtered() &&
+        settled.size() < kForgottenAtOnce &&
+        (total.status == v1::GARBAGE_STATUS_RESOLVED ||
+         total.status == v1::GARBAGE_STATUS_CORRECTED)) {
+      settled.push_back(keys::kTotals + total.key);
+    }
+    if (!wanted(total)) return true;
     response.set_total_groups(response.total_groups() + 1);
     response.set_total_count(response.total_count() + total.sums.count());
     if (ranked.size() == std::min<uint64_t>(limit, kRankedGroups)) {
@@ -179,25 +227,54 @@ absl::Status ReportGarbage(const Catalog& catalog, GarbageLog& log,
     return true;
   }));
   std::sort_heap(ranked.begin(), ranked.end(), RanksBefore);
+  tallies.AddTo(response);
 
-  std::vector<Total> page;
   uint64_t sent = 0;
+  bool hints = request.hints();
   const auto flush = [&] {
-    RETURN_IF_ERROR(DescribeGroups(catalog, page, response));
+    if (std::exchange(hints, false)) RETURN_IF_ERROR(AddHints(catalog, *response.mutable_groups()));
     RETURN_IF_ERROR(send(response));
-    page.clear();
+    response.clear_groups();
     return absl::OkStatus();
   };
   const auto add = [&](const Total& next) -> absl::StatusOr<bool> {
-    if (page.size() == kGroupsInMessage) RETURN_IF_ERROR(flush());
-    page.push_back(next);
+    if (response.groups_size() == kGroupsInMessage) RETURN_IF_ERROR(flush());
+    DescribeGroup(next, *response.add_groups());
     return ++sent < limit;
   };
   for (const Total& next : ranked) RETURN_IF_ERROR(add(next).status());
   if (sent < std::min(limit, response.total_groups())) {
-    RETURN_IF_ERROR(scan([&] { return RanksBefore(ranked.back(), total) ? add(total) : true; }));
+    RETURN_IF_ERROR(judge.Scan([&](const Total& total) {
+      return wanted(total) && RanksBefore(ranked.back(), total) ? add(total) : true;
+    }));
   }
-  return flush();
+  RETURN_IF_ERROR(flush());
+  return settled.empty() ? absl::OkStatus() : log.Forget(settled);
+}
+
+absl::Status DismissGarbage(GarbageLog& log, const v1::DismissGarbageRequest& request,
+                            v1::DismissGarbageResponse& response) {
+  if (static_cast<size_t>(request.value_size()) > kMaxColumns) {
+    return Invalid("a value has at most ", kMaxColumns, " parts");
+  }
+  const std::vector<string_view> parts(request.value().begin(), request.value().end());
+  std::string row;
+  TotalKey::AppendRow(parts, row);
+  ASSIGN_OR_RETURN(const Database::Reader reader, log.Totals());
+  disk::GarbageTotal total;
+  for (char reason = 1; reason < v1::MissReason_ARRAYSIZE; ++reason) {
+    const std::string key = (keys::Totals(request.dimension()) += reason) += row;
+    ASSIGN_OR_RETURN(const bool found, reader.Get(Family::kKeyed, key, total));
+    if (found) response.set_count(response.count() + total.count());
+  }
+  if (response.count() == 0) {
+    return absl::NotFoundError(absl::StrCat(request.dimension(), " has no garbage value ",
+                                            Quoted(JoinKey(parts)),
+                                            "; give it exactly as it came"));
+  }
+  Edit edit{Family::kLog, keys::kDismissed + request.dimension() + '\0' + row, ""};
+  if (request.reopen()) edit.value.reset();
+  return log.database().Commit({{edit}, {}});
 }
 
 }  // namespace dimkey

@@ -1,4 +1,4 @@
-// The garbage log as its readers get it: record by record, and grouped by value.
+// The garbage log grouped by value, and what has become of each value.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -8,15 +8,13 @@
 
 namespace dimkey {
 
-// Sends the records that are on disk from `cursor`, or from the oldest, in at least one message.
-// Returns the cursor after them. An empty `dimension` is all.
-absl::StatusOr<uint64_t> ReadGarbage(
-    const GarbageLog& log, std::optional<uint64_t> cursor, const std::string& dimension,
-    absl::FunctionRef<absl::Status(v1::ReadGarbageResponse&)> send);
-
 // Sends at least one message. Memory is bounded, however many values there are.
+// Also forgets some of the values that were resolved or corrected and are past the retention.
 absl::Status ReportGarbage(const Catalog& catalog, GarbageLog& log,
                            const v1::ReportGarbageRequest& request,
                            absl::FunctionRef<absl::Status(v1::ReportGarbageResponse&)> send);
+
+absl::Status DismissGarbage(GarbageLog& log, const v1::DismissGarbageRequest& request,
+                            v1::DismissGarbageResponse& response);
 
 }  // namespace dimkey

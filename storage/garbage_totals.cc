@@ -10,112 +10,208 @@ namespace dimkey {
 namespace {
 
 // Each pass reads and writes the totals that it touches, so few large passes are best.
-constexpr size_t kTotalsBytes = size_t{96} << 20;
-constexpr size_t kTotalOverhead = 256;
-constexpr int kSampleRows = 3;
+constexpr size_t kTotalsBytes = size_t{128} << 20;
+constexpr size_t kTotalOverhead = 180;
 
-void Accumulate(const disk::GarbageTotal& later, disk::GarbageTotal& total) {
-  if (total.count() == 0) total.set_first_seen(later.first_seen());
-  total.set_count(total.count() + later.count());
-  total.set_last_seen(later.last_seen());
-  // Row numbers mean something only within one load.
-  if (later.load() != total.load()) {
-    total.set_load(later.load());
-    total.set_source(later.source());
-    total.clear_sample_rows();
+// Gives the keys of the totals that a reference's misses count in.
+class TotalKeys {
+ public:
+  TotalKeys(const disk::Misses& misses, std::vector<ColumnView> columns)
+      : misses_(misses),
+        columns_(std::move(columns)),
+        parts_(columns_.size()),
+        key_(keys::Totals(misses.dimension())),
+        prefix_(key_.size()) {}
+
+  string_view operator[](int miss) {
+    key_.resize(prefix_);
+    for (size_t i = 0; i < parts_.size(); ++i) parts_[i] = columns_[i][miss];
+    TotalKey::AppendRow(parts_, key_ += static_cast<char>(misses_.reasons(miss)));
+    return key_;
   }
-  for (const uint64_t row : later.sample_rows()) {
-    const auto& rows = total.sample_rows();
-    if (rows.size() < kSampleRows && std::find(rows.begin(), rows.end(), row) == rows.end()) {
-      total.add_sample_rows(row);
-    }
-  }
-  if (later.untimed()) total.set_untimed(true);
-  if (!later.has_earliest_time()) return;
-  const bool first = !total.has_earliest_time();
-  if (first || later.earliest_time() < total.earliest_time()) {
-    total.set_earliest_time(later.earliest_time());
-  }
-  if (first || later.latest_time() > total.latest_time())
-    total.set_latest_time(later.latest_time());
-}
+
+ private:
+  const disk::Misses& misses_;
+  std::vector<ColumnView> columns_;
+  std::vector<string_view> parts_;
+  std::string key_;
+  size_t prefix_;
+};
 
 }  // namespace
 
 TotalKey TotalKey::Parse(string_view key) {
   const size_t end = key.find('\0');
-  TotalKey parsed{key.substr(0, end), static_cast<v1::MissReason>(key[end + 1]), {}};
-  for (CellReader cells(key.substr(end + 2)); !cells.done();) {
-    parsed.parts.push_back(TextOf(cells.Next()));
+  return {key.substr(0, end), static_cast<v1::MissReason>(key[end + 1]), key.substr(end + 2)};
+}
+
+void TotalKey::AppendRow(std::span<const string_view> parts, std::string& key) {
+  RowWriter writer(key);
+  // What is cut here stays too long to be a key.
+  for (const string_view part : parts) writer.Add(part.substr(0, kMaxKeyBytes + 1));
+}
+
+std::vector<string_view> TotalKey::Parts() const {
+  std::vector<string_view> parts;
+  for (CellReader cells(row); !cells.done();) parts.push_back(TextOf(cells.Next()));
+  return parts;
+}
+
+void TotalsBuilder::Sums::Accumulate(const Sums& later) {
+  corrected += later.corrected;
+  if (later.count == 0) return;
+  if (count == 0) first_seen = later.first_seen;
+  count += later.count;
+  last_seen = later.last_seen;
+  // Row numbers mean something only within one load.
+  if (later.load != load) {
+    load = later.load;
+    source = later.source;
+    samples = 0;
   }
-  return parsed;
+  for (const uint64_t row : std::span(later.sample_rows).first(later.samples)) {
+    const auto known = std::span(sample_rows).first(samples);
+    if (samples < sample_rows.size() && std::find(known.begin(), known.end(), row) == known.end()) {
+      sample_rows[samples++] = row;
+    }
+  }
+  untimed |= later.untimed;
+  earliest_time = std::min(earliest_time, later.earliest_time);
+  latest_time = std::max(latest_time, later.latest_time);
+}
+
+TotalsBuilder::Sums& TotalsBuilder::At(string_view key) {
+  return *index_
+              .lazy_emplace(key,
+                            [&](const auto& construct) {
+                              totals_.push_back({text_.Copy(key), &sums_.emplace_back()});
+                              bytes_ += key.size() + kTotalOverhead;
+                              construct(totals_.back().key, totals_.back().sums);
+                            })
+              ->second;
 }
 
 absl::Status TotalsBuilder::Add(const disk::GarbageEntry& entry) {
-  disk::GarbageTotal one;
-  one.set_count(1);
-  one.set_first_seen(entry.logged_at());
-  one.set_last_seen(entry.logged_at());
-  one.set_source(entry.source());
-  one.set_load(Hash64(entry.load_id(), Hash64(entry.source(), 0)) | 1);
-  one.add_sample_rows(0);
-  std::string key;
+  Sums one;
+  one.count = one.samples = 1;
+  one.first_seen = one.last_seen = entry.logged_at();
+  one.source = text_.Copy(entry.source());
+  one.load = Hash64(entry.load_id(), Hash64(entry.source(), 0)) | 1;
+  bytes_ += entry.source().size();
   for (const disk::Misses& misses : entry.references()) {
-    ASSIGN_OR_RETURN(const std::vector<ColumnView> parts, ViewColumns(misses.key()));
-    const std::string prefix = keys::Totals(misses.dimension());
-    one.set_untimed(misses.times().empty());
+    ASSIGN_OR_RETURN(std::vector<ColumnView> parts, ViewColumns(misses.key()));
+    TotalKeys keys(misses, std::move(parts));
+    one.untimed = misses.times().empty();
     for (int i = 0; i < misses.reasons_size(); ++i) {
-      key = prefix;
-      RowWriter writer(key += static_cast<char>(misses.reasons(i)));
-      // What is cut here stays too long to be a key.
-      for (const ColumnView& part : parts) writer.Add(part[i].substr(0, kMaxKeyBytes + 1));
-      one.set_sample_rows(0, misses.rows(i));
-      one.clear_earliest_time();
-      if (!one.untimed() && misses.times(i) != kBadTime) {
-        one.set_earliest_time(misses.times(i));
-        one.set_latest_time(misses.times(i));
-      }
-      auto total = index_.find(key);
-      if (total == index_.end()) {
-        totals_.emplace_back(keys_.Copy(key), one.New(&messages_));
-        total = index_.insert(totals_.back()).first;
-        bytes_ += key.size() + entry.source().size() + kTotalOverhead;
-      }
-      Accumulate(one, *total->second);
+      const bool timed = !one.untimed && misses.times(i) != kBadTime;
+      one.sample_rows[0] = misses.rows(i);
+      one.earliest_time = timed ? misses.times(i) : INT64_MAX;
+      one.latest_time = timed ? misses.times(i) : INT64_MIN;
+      At(keys[i]).Accumulate(one);
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TotalsBuilder::Correct(const disk::GarbageEntry& entry,
+                                    std::span<const uint32_t> records) {
+  auto record = records.begin();
+  uint32_t first = 0;
+  for (const disk::Misses& misses : entry.references()) {
+    if (record == records.end()) break;
+    ASSIGN_OR_RETURN(std::vector<ColumnView> parts, ViewColumns(misses.key()));
+    TotalKeys keys(misses, std::move(parts));
+    for (; record != records.end() && *record < first + misses.reasons_size(); ++record) {
+      ++At(keys[static_cast<int>(*record - first)]).corrected;
+    }
+    first += misses.reasons_size();
   }
   return absl::OkStatus();
 }
 
 bool TotalsBuilder::full() const { return bytes_ >= kTotalsBytes; }
 
-absl::Status TotalsBuilder::AddTo(const Database::Reader& reader, Transaction& transaction) {
-  size_t bytes = 0;
-  for (const auto& [key, total] : totals_) bytes += key.size() + total->ByteSizeLong();
-  std::sort(totals_.begin(), totals_.end(),
-            [](const auto& a, const auto& b) { return a.first < b.first; });
+void TotalsBuilder::Sort() {
+  index_ = {};
+  string_view shared = totals_.empty() ? "" : totals_[0].key;
+  for (const Keyed& total : totals_) {
+    const auto differ =
+        std::mismatch(shared.begin(), shared.end(), total.key.begin(), total.key.end());
+    shared = shared.substr(0, differ.first - shared.begin());
+  }
+  for (Keyed& total : totals_) {
+    const string_view start = total.key.substr(shared.size(), 8);
+    std::memcpy(&total.order, start.data(), start.size());
+    total.order = __builtin_bswap64(total.order);
+  }
+  std::sort(totals_.begin(), totals_.end(), [](const Keyed& a, const Keyed& b) {
+    return a.order != b.order ? a.order < b.order : a.key < b.key;
+  });
+}
 
+TotalsBuilder::Sums TotalsBuilder::FromStored(const disk::GarbageTotal& total) {
+  Sums sums{total.count(), total.corrected(), total.first_seen(), total.last_seen()};
+  if (total.has_earliest_time()) {
+    sums.earliest_time = total.earliest_time();
+    sums.latest_time = total.latest_time();
+  }
+  sums.load = total.load();
+  sums.source = text_.Copy(total.source());
+  sums.samples = std::min<size_t>(total.sample_rows_size(), sums.sample_rows.size());
+  std::copy_n(total.sample_rows().begin(), sums.samples, sums.sample_rows.begin());
+  sums.untimed = total.untimed();
+  return sums;
+}
+
+absl::Status TotalsBuilder::ForEach(Visitor visit) {
+  if (!index_.empty()) Sort();
+  disk::GarbageTotal total;
+  for (const Keyed& keyed : totals_) {
+    const Sums& sums = *keyed.sums;
+    total.Clear();
+    total.set_count(sums.count);
+    total.set_corrected(sums.corrected);
+    total.set_first_seen(sums.first_seen);
+    total.set_last_seen(sums.last_seen);
+    if (sums.earliest_time <= sums.latest_time) {
+      total.set_earliest_time(sums.earliest_time);
+      total.set_latest_time(sums.latest_time);
+    }
+    total.set_load(sums.load);
+    total.mutable_source()->assign(sums.source.begin(), sums.source.end());
+    for (size_t i = 0; i < sums.samples; ++i) total.add_sample_rows(sums.sample_rows[i]);
+    total.set_untimed(sums.untimed);
+    RETURN_IF_ERROR(visit(keyed.key, total));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TotalsBuilder::AddTo(const Database::Reader& reader, Transaction& transaction) {
+  if (totals_.empty()) return absl::OkStatus();
+  Sort();
   absl::Status parsed;
-  disk::GarbageTotal sum;
+  disk::GarbageTotal stored;
   constexpr size_t kBatch = 1024;
   std::vector<string_view> keys;
   for (size_t start = 0; start < totals_.size(); start += kBatch) {
     keys.clear();
-    for (size_t i = start; i < std::min(start + kBatch, totals_.size()); ++i)
-      keys.push_back(totals_[i].first);
-    RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", keys, [&](size_t i, string_view stored) {
-      parsed.Update(ParseStored(stored, sum));
-      Accumulate(*totals_[start + i].second, sum);
-      *totals_[start + i].second = sum;
+    for (size_t i = start; i < std::min(start + kBatch, totals_.size()); ++i) {
+      keys.push_back(totals_[i].key);
+    }
+    RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", keys, [&](size_t i, string_view bytes) {
+      parsed.Update(ParseStored(bytes, stored));
+      Sums sums = FromStored(stored);
+      sums.Accumulate(*totals_[start + i].sums);
+      *totals_[start + i].sums = sums;
     }));
   }
-  transaction.bulk.push_back({Family::kKeyed, bytes, [this](SortedEdits::Sink sink) {
+  transaction.bulk.push_back({Family::kKeyed, bytes_ / 2, [this](SortedEdits::Sink sink) {
                                 std::string value;
-                                for (const auto& [key, total] : totals_) {
-                                  total->SerializeToString(&value);
-                                  RETURN_IF_ERROR(sink(key, value));
-                                }
-                                return absl::OkStatus();
+                                return ForEach(
+                                    [&](string_view key, const disk::GarbageTotal& total) {
+                                      total.SerializeToString(&value);
+                                      return sink(key, value);
+                                    });
                               }});
   return parsed;
 }

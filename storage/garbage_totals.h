@@ -2,39 +2,79 @@
 // during a lookup, and they outlive the records that they count.
 #pragma once
 
+#include <array>
+#include <deque>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/arena.h"
+#include "core/time.h"
 #include "dimkey/disk/disk.pb.h"
 #include "storage/database.h"
 
 namespace dimkey {
 
-// What a total counts: its key on disk, taken apart.
+// What a total counts: its key on disk without the first byte, taken apart.
 struct TotalKey {
   static TotalKey Parse(string_view key);
+  // A value's parts as `row` holds them.
+  static void AppendRow(std::span<const string_view> parts, std::string& key);
+
+  std::vector<string_view> Parts() const;
 
   string_view dimension;
   v1::MissReason reason;
-  std::vector<string_view> parts;
+  string_view row;
 };
 
 // Sums entries, in log order.
 class TotalsBuilder {
  public:
+  using Visitor = absl::FunctionRef<absl::Status(string_view key, const disk::GarbageTotal&)>;
+
   absl::Status Add(const disk::GarbageEntry& entry);
+  // Counts some of an entry's records, numbered from 0 and ascending, as corrected.
+  absl::Status Correct(const disk::GarbageEntry& entry, std::span<const uint32_t> records);
   bool full() const;
 
-  // Adds these sums to the totals that `reader` has. The builder must outlive the transaction.
+  // After either of these, the builder can only be dropped.
+  // Adds the sums to the totals that `reader` has. The builder must outlive the transaction.
   absl::Status AddTo(const Database::Reader& reader, Transaction& transaction);
+  // In the order of keys.
+  absl::Status ForEach(Visitor visit);
 
  private:
-  // Allocating and freeing each total by itself would be most of the work.
-  Arena keys_;
-  google::protobuf::Arena messages_;
-  absl::flat_hash_map<string_view, disk::GarbageTotal*> index_;
-  std::vector<std::pair<string_view, disk::GarbageTotal*>> totals_;
+  // A GarbageTotal that costs no allocation.
+  struct Sums {
+    void Accumulate(const Sums& later);
+
+    uint64_t count = 0;
+    uint64_t corrected = 0;
+    Micros first_seen = 0;
+    Micros last_seen = 0;
+    Micros earliest_time = INT64_MAX;
+    Micros latest_time = INT64_MIN;
+    uint64_t load = 0;
+    string_view source;
+    std::array<uint64_t, 3> sample_rows{};
+    uint8_t samples = 0;
+    bool untimed = false;
+  };
+  struct Keyed {
+    string_view key;
+    Sums* sums;
+    uint64_t order = 0;  // The first bytes in which keys differ.
+  };
+
+  Sums& At(string_view key);
+  void Sort();
+  Sums FromStored(const disk::GarbageTotal& total);
+
+  Arena text_;
+  absl::flat_hash_map<string_view, Sums*> index_;
+  std::deque<Sums> sums_;
+  std::vector<Keyed> totals_;
   size_t bytes_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "core/limits.h"
 #include "core/load_id.h"
 #include "storage/member_reader.h"
+#include "storage/watermarks.h"
 
 namespace dimkey {
 namespace {
@@ -74,14 +75,14 @@ v1::LoadReport StartReport(const disk::Commit& commit) {
   return report;
 }
 
+}  // namespace
+
 absl::StatusOr<bool> IsUndone(const Database::Reader& reader, const std::string& prefix,
                               uint64_t revision) {
   std::string ignored;
   if (prefix.empty()) return false;
   return reader.Get(Family::kLog, prefix + keys::Number(revision), ignored);
 }
-
-}  // namespace
 
 absl::Status CheckLoadInfo(const v1::LoadInfo& info) {
   for (const std::string* text : {&info.id(), &info.source(), &info.user()}) {
@@ -110,6 +111,7 @@ v1::Load MakeLoad(v1::LoadKind kind, const std::string& target, const v1::LoadIn
 void AddCommit(const std::string& owner, const disk::Commit& commit, Transaction& transaction) {
   const std::string revision = keys::Number(commit.load().revision());
   transaction.Put(Family::kLog, keys::Commits(owner) + revision, commit);
+  if (commit.load().has_watermark()) AddWatermark(owner, commit.load().watermark(), transaction);
   transaction.edits.push_back(
       {Family::kKeyed, keys::LoadIds(owner) + commit.load().id(), revision});
 }
@@ -190,12 +192,26 @@ absl::Status ListRestatements(const View& view, const v1::ListRestatementsReques
   return ReadRestatements(view, *commit, request.page_token(), response);
 }
 
-absl::Status ListLoads(const Database::Reader& reader, const std::string& owner,
-                       const std::string& undone, const std::string& page_token,
+absl::Status GetLoad(const LoadHistory& history, const std::string& id,
+                     v1::GetLoadResponse& response) {
+  ASSIGN_OR_RETURN(const std::optional<disk::Commit> commit,
+                   FindLoad(history.reader, history.owner, id));
+  if (!commit) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool undone,
+                   IsUndone(history.reader, history.undone, commit->load().revision()));
+  v1::LoadReport& report = *response.mutable_report() = StartReport(*commit);
+  report.set_repeated(true);
+  report.mutable_load()->set_undone(undone);
+  response.set_input_digest(commit->input_digest());
+  return absl::OkStatus();
+}
+
+absl::Status ListLoads(const LoadHistory& history, const std::string& page_token,
                        v1::ListLoadsResponse& response) {
+  const Database::Reader& reader = history.reader;
   uint64_t from = UINT64_MAX;
   if (!page_token.empty() && !absl::SimpleAtoi(page_token, &from)) return BadToken(page_token);
-  return reader.ScanBack(Family::kLog, keys::Commits(owner), keys::Number(from),
+  return reader.ScanBack(Family::kLog, keys::Commits(history.owner), keys::Number(from),
                          [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
                            const uint64_t revision = keys::ToNumber(key);
                            if (response.loads_size() == kPageSize) {
@@ -205,7 +221,7 @@ absl::Status ListLoads(const Database::Reader& reader, const std::string& owner,
                            disk::Commit commit;
                            RETURN_IF_ERROR(ParseStored(bytes, commit));
                            ASSIGN_OR_RETURN(const bool taken_back,
-                                            IsUndone(reader, undone, revision));
+                                            IsUndone(reader, history.undone, revision));
                            commit.mutable_load()->set_undone(taken_back);
                            *response.add_loads() = commit.load();
                            return true;
@@ -241,6 +257,9 @@ absl::StatusOr<v1::LoadReport> CommitFactLoad(Database& database,
   *load.mutable_counts() = request.counts();
   *load.mutable_references() = request.references();
   commit.set_input_digest(request.input_digest());
+  if (request.has_watermark()) {
+    RETURN_IF_ERROR(MoveWatermark({reader, owner, ""}, request.watermark(), load));
+  }
   Transaction transaction;
   AddCommit(owner, commit, transaction);
   RETURN_IF_ERROR(database.Commit(transaction));

@@ -12,6 +12,20 @@
 
 namespace dimkey {
 
+// Where the loads of one dimension or fact are.
+struct LoadHistory {
+  static LoadHistory Of(const View& view) {
+    return {view.reader(), keys::DimensionOwner(view.id()), keys::Undone(view.id())};
+  }
+
+  Database::Reader reader;
+  std::string owner;
+  std::string undone;  // The prefix of a dimension's undone revisions; empty for a fact.
+};
+
+absl::StatusOr<bool> IsUndone(const Database::Reader& reader, const std::string& prefix,
+                              uint64_t revision);
+
 // Fails if the id, source or user is past its limit.
 absl::Status CheckLoadInfo(const v1::LoadInfo& info);
 
@@ -45,9 +59,10 @@ absl::StatusOr<v1::LoadReport> ReportOf(const ChangeSet& changes);
 absl::Status ListRestatements(const View& view, const v1::ListRestatementsRequest& request,
                               v1::ListRestatementsResponse& response);
 
-// `undone` is the prefix of a dimension's undone revisions, or empty for a fact.
-absl::Status ListLoads(const Database::Reader& reader, const std::string& owner,
-                       const std::string& undone, const std::string& page_token,
+absl::Status GetLoad(const LoadHistory& history, const std::string& id,
+                     v1::GetLoadResponse& response);
+
+absl::Status ListLoads(const LoadHistory& history, const std::string& page_token,
                        v1::ListLoadsResponse& response);
 
 // REQUIRES: no other call for this fact runs.

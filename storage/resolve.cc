@@ -54,6 +54,12 @@ class Resolution {
         RETURN_IF_ERROR(ResolveAll(*first->dimension));
     }
     if (dry_run_) return false;
+    if (!ids.empty() && !batch_.load().id().empty()) {
+      std::vector<const v1::ResolvedKeys*> results;
+      results.reserve(references.size());
+      for (const BoundReference& reference : references) results.push_back(reference.out);
+      RETURN_IF_ERROR(garbage.corrections().Observe(fact, batch_.load().id(), ids, results));
+    }
     std::vector<uint32_t> misses;
     for (uint32_t i = 0; i < references.size(); ++i) {
       for (const uint32_t row : references[i].out->miss_rows()) misses.push_back(i << 24 | row);

@@ -177,20 +177,37 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
 absl::StatusOr<v1::LoadReport> Store::CommitFactLoad(const v1::CommitFactLoadRequest& request) {
   RETURN_IF_ERROR(catalog()->FindFact(request.fact()).status());
   const std::lock_guard lock(fact_writer_);
-  return dimkey::CommitFactLoad(*database_, request);
+  ASSIGN_OR_RETURN(v1::LoadReport report, dimkey::CommitFactLoad(*database_, request));
+  // Also for a repeat: the first attempt may have ended just here.
+  RETURN_IF_ERROR(garbage_->corrections().Commit(request.fact(), report.load().id()));
+  return report;
 }
 
-absl::Status Store::ListLoads(const v1::ListLoadsRequest& request,
-                              v1::ListLoadsResponse& response) const {
+absl::StatusOr<LoadHistory> Store::LoadsOf(const std::string& target) const {
   const std::shared_ptr<const Catalog> current = catalog();
-  if (current->FindFact(request.target()).ok()) {
-    return dimkey::ListLoads(database_->Snapshot(), keys::FactOwner(request.target()), "",
-                             request.page_token(), response);
+  if (current->FindFact(target).ok()) {
+    return LoadHistory{database_->Snapshot(), keys::FactOwner(target), ""};
   }
-  ASSIGN_OR_RETURN(const Dimension* const dimension, current->FindDimension(request.target()));
-  const View view = dimension->Snapshot();
-  return dimkey::ListLoads(view.reader(), keys::DimensionOwner(view.id()), keys::Undone(view.id()),
-                           request.page_token(), response);
+  ASSIGN_OR_RETURN(const Dimension* const dimension, current->FindDimension(target));
+  return LoadHistory::Of(dimension->Snapshot());
+}
+
+absl::Status Store::PutMemo(const v1::PutMemoRequest& request) {
+  ASSIGN_OR_RETURN(const LoadHistory history, LoadsOf(request.watermark().target()));
+  return dimkey::PutMemo(*database_, history, request);
+}
+
+absl::Status Store::ListWatermarks(Watermarks& out) const {
+  const std::shared_ptr<const Catalog> current = catalog();
+  const auto list = [&](const auto& targets) {
+    for (const auto& target : targets) {
+      ASSIGN_OR_RETURN(const LoadHistory history, LoadsOf(target.name()));
+      RETURN_IF_ERROR(dimkey::ListWatermarks(history, out));
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(list(current->schema().dimensions()));
+  return list(current->schema().facts());
 }
 
 v1::GetStatusResponse Store::Status() const {

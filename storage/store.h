@@ -12,6 +12,7 @@
 #include "storage/dimension.h"
 #include "storage/garbage_log.h"
 #include "storage/options.h"
+#include "storage/watermarks.h"
 
 namespace dimkey {
 
@@ -31,8 +32,10 @@ class Store {
   absl::StatusOr<std::vector<std::string>> ApplySchema(const v1::ApplySchemaRequest& request);
 
   absl::StatusOr<v1::LoadReport> CommitFactLoad(const v1::CommitFactLoadRequest& request);
-  absl::Status ListLoads(const v1::ListLoadsRequest& request,
-                         v1::ListLoadsResponse& response) const;
+  // `target` is a dimension or a fact.
+  absl::StatusOr<LoadHistory> LoadsOf(const std::string& target) const;
+  absl::Status PutMemo(const v1::PutMemoRequest& request);
+  absl::Status ListWatermarks(Watermarks& out) const;
   v1::GetStatusResponse Status() const;
 
  private:

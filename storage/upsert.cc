@@ -9,6 +9,7 @@
 #include "storage/loads.h"
 #include "storage/member_reader.h"
 #include "storage/upsert_plan.h"
+#include "storage/watermarks.h"
 
 namespace dimkey {
 namespace {
@@ -156,7 +157,10 @@ absl::Status Upsert::CheckRejects() const {
                  rejects_[0].cause());
 }
 
-absl::StatusOr<v1::LoadReport> Upsert::Commit() {
+absl::StatusOr<v1::LoadReport> Upsert::Commit(const v1::Watermark* watermark) {
+  if (watermark != nullptr && (options_.has_snapshot() || options_.has_adopt())) {
+    return Invalid("a snapshot or an import is the whole dimension, and so no delta load");
+  }
   RETURN_IF_ERROR(rows_->Seal());
   Dimension::Writer writer = dimension_.Write(rows_->size());
   View& view = writer.view;
@@ -176,6 +180,10 @@ absl::StatusOr<v1::LoadReport> Upsert::Commit() {
                     options_.has_adopt() ? v1::LOAD_KIND_IMPORT : v1::LOAD_KIND_UPSERT,
                     options_.load());
   changes.commit().set_input_digest(digest_.bytes());
+  if (watermark != nullptr) {
+    RETURN_IF_ERROR(
+        MoveWatermark(LoadHistory::Of(view), *watermark, *changes.commit().mutable_load()));
+  }
   changes.counts().set_rows(rows_read_);
   changes.counts().set_rejected(rejects_.size());
   if (const auto& ignored = reader_->ignored_columns(); !ignored.empty()) {

@@ -22,8 +22,8 @@ class Upsert {
   absl::Status Add(const v1::Batch& batch);
   uint64_t rows_sent() const { return rows_sent_; }
 
-  // All or nothing. Call it once.
-  absl::StatusOr<v1::LoadReport> Commit();
+  // All or nothing, the watermark included if there is one. Call it once.
+  absl::StatusOr<v1::LoadReport> Commit(const v1::Watermark* watermark = nullptr);
   // In row order, once committed.
   const std::vector<v1::Reject>& rejects() const { return rejects_; }
 

@@ -6,40 +6,14 @@
 #include <cstdio>
 #include <map>
 
+#include "client/cli/admin_commands.h"
+#include "client/cli/backend.h"
 #include "client/cli/commands.h"
 #include "core/display.h"
 #include "core/key.h"
 #include "core/schema.h"
-#include "server/server.h"
 
 namespace dimkey {
-namespace {
-
-// A dimkeyd, or the same service inside this process.
-class Backend {
- public:
-  explicit Backend(const Flags& flags) : flags_(flags) {}
-
-  absl::StatusOr<Client*> Connect() {
-    if (client_) return &*client_;
-    if (!flags_.server.empty()) return &client_.emplace(flags_.server);
-    ServerOptions options;
-    options.store.directory = flags_.data;
-    options.store.create = flags_.command == "apply";
-    options.store.warm = false;
-    if (flags_.cache_memory) options.store.cache_bytes = *flags_.cache_memory;
-    ASSIGN_OR_RETURN(server_, Server::Start(options));
-    return &client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()),
-                            ClientOptions());
-  }
-
- private:
-  const Flags& flags_;
-  std::unique_ptr<Server> server_;
-  std::optional<Client> client_;
-};
-
-}  // namespace
 
 v1::LoadInfo Invocation::Load() const {
   v1::LoadInfo load = flags.upsert.load();
@@ -74,12 +48,12 @@ int RunCli(const std::vector<std::string>& arguments, Streams streams) {
     dprintf(streams.err, "%s", parsed.err.c_str());
     return *parsed.exit_status;
   }
-  const std::map<std::string, absl::Status (*)(const Invocation&)> commands = {
-      {"init", RunInit},     {"apply", RunApply},     {"upsert", RunUpsert},
-      {"import", RunUpsert}, {"load", RunLoad},       {"alias", RunAlias},
-      {"undo", RunUndo},     {"lookup", RunLookup},   {"history", RunHistory},
-      {"export", RunExport}, {"garbage", RunGarbage}, {"loads", RunLoads},
-      {"schema", RunSchema}, {"status", RunStatus},   {"verify", RunVerify}};
+  Commands commands = {{"init", RunInit},     {"apply", RunApply},     {"upsert", RunUpsert},
+                       {"import", RunUpsert}, {"load", RunLoad},       {"alias", RunAlias},
+                       {"undo", RunUndo},     {"lookup", RunLookup},   {"history", RunHistory},
+                       {"export", RunExport}, {"garbage", RunGarbage}, {"loads", RunLoads},
+                       {"schema", RunSchema}, {"status", RunStatus}};
+  commands.merge(AdminCommands());
   Console console(streams);
   Backend backend(parsed.flags);
   const absl::Status status =

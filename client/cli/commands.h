@@ -1,6 +1,8 @@
 // What each command does, given a client. They cannot tell an embedded service from a remote one.
 #pragma once
 
+#include <map>
+
 #include "client/cli/console.h"
 #include "client/cli/flags.h"
 #include "client/client.h"
@@ -24,6 +26,8 @@ struct Invocation {
   Console& console;
 };
 
+using Commands = std::map<std::string, absl::Status (*)(const Invocation&)>;
+
 // Commands that change something.
 absl::Status RunInit(const Invocation& run);
 absl::Status RunApply(const Invocation& run);
@@ -42,7 +46,9 @@ absl::Status RunGarbage(const Invocation& run);
 absl::Status RunLoads(const Invocation& run);
 absl::Status RunSchema(const Invocation& run);
 absl::Status RunStatus(const Invocation& run);
-absl::Status RunVerify(const Invocation& run);
+
+// The target, or else every dimension, and with `facts` every fact.
+absl::StatusOr<std::vector<std::string>> Targets(const Invocation& run, Client& client, bool facts);
 
 // "3 inserted, 1 new version", or for facts "customer_key: 2 unknown".
 std::string DescribeCounts(const v1::Load& load);

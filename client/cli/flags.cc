@@ -1,173 +1,13 @@
 #include "client/cli/flags.h"
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <sstream>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
-#include "core/display.h"
-#include "core/normalise.h"
+#include "client/cli/admin_options.h"
+#include "client/cli/command_line.h"
 
 namespace dimkey {
 namespace {
-
-// CLI11 reads "[a,b]" as a list. A key is text, so such an argument gets this before it, a byte
-// that no real argument has, and every option takes it off again.
-constexpr char kLiteral = '\0';
-
-std::pair<std::string, std::string> SplitPair(const std::string& option, const std::string& text) {
-  if (!absl::StrContains(text, '=')) throw CLI::ValidationError(option, "expected NAME=VALUE");
-  return absl::StrSplit(text, absl::MaxSplits('=', 1));
-}
-
-// Declares one command's options.
-class Command {
- public:
-  Command(CLI::App& app, Flags& flags) : app_(app), flags_(flags), upsert_(flags.upsert) {}
-
-  Command Sub(const char* name, const char* what, const char* examples) {
-    CLI::App& sub = *app_.add_subcommand(name, what);
-    sub.footer(absl::StrCat("Examples:\n  ", examples));
-    sub.final_callback([&flags = flags_, name] { flags.command = name; });
-    return {sub, flags_};
-  }
-
-  CLI::Option* Each(const char* name, const char* value, const char* help,
-                    const std::function<void(const std::string&)>& take) {
-    // A path is bytes, and a key that is looked up may be anything. The rest travels as text.
-    const bool is_text = value != string_view("FILE") && value != string_view("DIR") &&
-                         name != string_view("SOURCE") && name != string_view("FILE") &&
-                         !(name == string_view("KEY") && app_.get_name() == "lookup");
-    const auto take_all = [=](const CLI::results_t& results) {
-      for (const std::string& text : results) {
-        if (is_text && !IsUtf8(text))
-          throw CLI::ValidationError(name, Quoted(text) + " is not UTF-8");
-        take(text.substr(!text.empty() && text[0] == kLiteral ? 1 : 0));
-      }
-      return true;
-    };
-    return app_.add_option(name, take_all, help)->type_name(value)->group(group_);
-  }
-  CLI::Option* Repeated(const char* name, const char* value, const char* help,
-                        const std::function<void(const std::string&)>& take) {
-    return Each(name, value, help, take)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  }
-  // An empty value is mostly a shell variable that was not set, so it is no way to say "none".
-  CLI::Option* Text(const char* name, const char* value, const char* help, std::string* to) {
-    return Each(name, value, help, [to, name](const std::string& text) {
-      if (text.empty()) throw CLI::ValidationError(name, "the value is empty");
-      *to = text;
-    });
-  }
-  CLI::Option* Keys(const char* name, const char* value, const char* help) {
-    return Repeated(name, value, help,
-                    [&keys = flags_.keys](const std::string& key) { keys.push_back(key); })
-        ->required();
-  }
-  CLI::Option* Flag(const char* name, const char* help, const std::function<void()>& set) {
-    return app_.add_flag_callback(name, set, help)->group(group_);
-  }
-  CLI::Option* Flag(const char* name, const char* help, bool* to) {
-    return Flag(name, help, [to] { *to = true; });
-  }
-  CLI::Option* Percent(const char* name, const char* help, const std::function<void(double)>& set) {
-    return Each(name, "PERCENT", help, [=](const std::string& text) {
-      double value = -1;
-      if (!absl::SimpleAtod(absl::StripSuffix(text, "%"), &value) ||
-          !(value >= 0 && value <= 100)) {
-        throw CLI::ValidationError(name, "expected a number from 0 to 100");
-      }
-      set(value);
-    });
-  }
-  template <typename Count>
-  CLI::Option* Number(const char* name, const char* value, const char* help, Count* to) {
-    return Each(name, value, help, [=](const std::string& text) {
-      uint64_t number = 0;
-      if (!absl::SimpleAtoi(text, &number))
-        throw CLI::ValidationError(name, "expected a whole number");
-      *to = number;
-    });
-  }
-  template <typename Enum>
-  void Choice(const char* name, const char* values, const char* help,
-              void (v1::ReadOptions::*set)(Enum)) {
-    Each(name, values, help, [=, &read = flags_.read](const std::string& text) {
-      const auto& type = *google::protobuf::GetEnumDescriptor<Enum>();
-      for (int i = 1; i < type.value_count(); ++i) {
-        if (ShortName(*type.value(i)) == text) return (read.*set)(static_cast<Enum>(i));
-      }
-      throw CLI::ValidationError(name, absl::StrCat("expected ", values));
-    });
-  }
-
-  void Target(const char* name, const char* help, bool required = true) {
-    Text(name, "", help, &flags_.target)->required(required);
-  }
-  void Source() {
-    Text("SOURCE", "", "A CSV file, or - for standard input", &flags_.source)->required();
-  }
-  void DryRun(const char* help) {
-    Flag("--dry-run", help, [&upsert = upsert_] { upsert.set_dry_run(true); });
-  }
-  void LoadId() {
-    Text("--load-id", "ID", "Makes it safe to run the same load again",
-         upsert_.mutable_load()->mutable_id());
-  }
-  void Rejects() {
-    CLI::Option* rejects =
-        Text("--rejects", "FILE", "Put unusable rows here and load the rest", &flags_.rejects);
-    Percent("--max-rejects", "Fail if more rows than this are unusable",
-            [&flags = flags_](double value) { flags.max_rejects = value; })
-        ->needs(rejects);
-  }
-  void DateOrder() {
-    Choice("--date-order", "dmy|mdy", "How to read 03/04/2024", &v1::ReadOptions::set_date_order);
-    Choice("--epoch-unit", "s|ms|us|ns", "Read times as numbers since 1970",
-           &v1::ReadOptions::set_epoch_unit);
-  }
-
-  void Reading() {
-    group_ = "Reading the file";
-    v1::ReadOptions& read = flags_.read;
-    Text("--delimiter", "C", "Default: whichever of , ; | or tab fits the header",
-         read.mutable_delimiter());
-    Text("--encoding", "NAME", "Default: UTF-8, or as a byte order mark says",
-         read.mutable_encoding());
-    Each("--columns", "A,B,...", "Names the columns of a file that has no header",
-         [&read](const std::string& names) {
-           for (const string_view name : absl::StrSplit(names, ','))
-             read.add_columns(std::string(name));
-         });
-    Repeated("--null", "TEXT", "A text that stands for null; repeatable",
-             [&read](const std::string& text) { read.add_null_text(text); });
-    Repeated("--map", "SOURCE=NAME", "Read a column under another name; repeatable",
-             [&renames = flags_.renames](const std::string& text) {
-               renames.push_back(SplitPair("--map", text));
-             });
-    DateOrder();
-  }
-
-  // These may stand before or after the command's name.
-  void Store() {
-    group_ = "Store and output";
-    Text("--data", "DIR", "Run on this data directory (default ./dimkey-data)", &flags_.data);
-    Text("--server", "HOST:PORT", "Use a running dimkeyd (or set DIMKEY_SERVER)", &flags_.server);
-    Number("--cache-memory", "SIZE", "Memory for key indexes, with --data (default 2G)",
-           &flags_.cache_memory)
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
-    Flag("--json", "Print results as JSON, one object a line", &flags_.json);
-  }
-
- private:
-  CLI::App& app_;
-  Flags& flags_;
-  v1::UpsertOptions& upsert_;
-  const char* group_ = "Options";
-};
 
 void DeclareSnapshot(Command& c, v1::UpsertOptions& upsert) {
   CLI::Option* snapshot =
@@ -336,21 +176,16 @@ void DeclareReports(Command& root, Flags& flags) {
   root.Sub("schema", "Print the schema in force", "dimkey schema > schema.yaml");
   root.Sub("status", "Show the dimensions and the garbage log",
            "dimkey status --server 127.0.0.1:7411");
-  root.Sub("verify", "Check what is stored", "dimkey verify")
-      .Target("DIMENSION", "Default: all", false);
 }
 
 void CheckTogether(Flags& flags) {
-  if (!flags.data.empty() && !flags.server.empty()) throw CLI::ExcludesError("--data", "--server");
+  SettleStore(flags);
   const std::vector<std::string> outputs = {flags.out, flags.unknown_out, flags.rejects};
   if (std::count(outputs.begin(), outputs.end(), "-") +
           int{flags.json && flags.command != "export"} >
       1) {
     throw CLI::ValidationError("only one of --json and the outputs can have standard output");
   }
-  const char* server = std::getenv("DIMKEY_SERVER");
-  if (flags.data.empty() && flags.server.empty() && server != nullptr) flags.server = server;
-  if (flags.data.empty()) flags.data = "dimkey-data";
 }
 
 }  // namespace
@@ -369,8 +204,10 @@ ParsedFlags ParseFlags(std::vector<std::string> arguments) {
   DeclareChanges(root, parsed.flags);
   DeclareLookups(root, parsed.flags);
   DeclareReports(root, parsed.flags);
-  root.Store();
-  for (CLI::App* sub : app.get_subcommands({})) Command(*sub, parsed.flags).Store();
+  DeclareAdmin(root, parsed.flags);
+  DeclareStore(root, parsed.flags);
+  for (CLI::App* sub : app.get_subcommands({}))
+    DeclareStore(Command(*sub, parsed.flags), parsed.flags);
 
   for (std::string& argument : arguments) {
     if (absl::StartsWith(argument, "[")) argument.insert(0, 1, kLiteral);

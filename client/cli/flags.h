@@ -5,17 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/admin_flags.h"
 #include "core/base.h"
 #include "dimkey/v1/load.pb.h"
 #include "dimkey/v1/schema.pb.h"
 
 namespace dimkey {
 
-struct Flags {
+struct Flags : AdminFlags {
   std::string command;
-  std::string data;
-  std::string server;
-  std::optional<uint64_t> cache_memory;
   bool json = false;
 
   std::string target;  // A dimension or a fact.

@@ -64,7 +64,8 @@ absl::Status PrintRestatements(const Invocation& run, Client& client) {
   return absl::OkStatus();
 }
 
-// The target, or else every dimension, and with `facts` every fact.
+}  // namespace
+
 absl::StatusOr<std::vector<std::string>> Targets(const Invocation& run, Client& client,
                                                  bool facts) {
   if (!run.flags.target.empty()) return std::vector{run.flags.target};
@@ -76,8 +77,6 @@ absl::StatusOr<std::vector<std::string>> Targets(const Invocation& run, Client& 
   }
   return names;
 }
-
-}  // namespace
 
 absl::Status RunGarbage(const Invocation& run) {
   ASSIGN_OR_RETURN(Client* const client, run.connect());
@@ -169,25 +168,6 @@ absl::Status RunStatus(const Invocation& run) {
       "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
       " records kept (", Size(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
       " trimmed\nstore ", status.store_id(), ", dimkey ", status.server_version(), "\n"));
-}
-
-absl::Status RunVerify(const Invocation& run) {
-  ASSIGN_OR_RETURN(Client* const client, run.connect());
-  ASSIGN_OR_RETURN(const std::vector<std::string> targets, Targets(run, *client, false));
-  bool sound = true;
-  for (const std::string& target : targets) {
-    v1::VerifyRequest request;
-    request.set_dimension(target);
-    ASSIGN_OR_RETURN(const v1::VerifyResponse response, client->Verify(request));
-    sound &= response.problems().empty();
-    std::string text = absl::StrCat(target, ": ", WithCommas(response.members()), " members, ",
-                                    WithCommas(response.versions()), " versions",
-                                    response.problems().empty() ? ", sound\n" : "\n");
-    for (const std::string& problem : response.problems())
-      absl::StrAppend(&text, "  ", problem, "\n");
-    RETURN_IF_ERROR(run.console.Print(run.flags.json ? JsonLine(response) : text));
-  }
-  return sound ? absl::OkStatus() : absl::DataLossError("verify found problems");
 }
 
 }  // namespace dimkey

@@ -1,0 +1,26 @@
+// What a command talks to: a dimkeyd, or the same service inside this process.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "client/cli/flags.h"
+#include "client/client.h"
+#include "server/server.h"
+
+namespace dimkey {
+
+class Backend {
+ public:
+  explicit Backend(const Flags& flags) : flags_(flags) {}
+
+  // Opens the store or connects, at the first call.
+  absl::StatusOr<Client*> Connect();
+
+ private:
+  const Flags& flags_;
+  std::unique_ptr<Server> server_;
+  std::optional<Client> client_;
+};
+
+}  // namespace dimkey
