@@ -1,7 +1,9 @@
 #include "server/service.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "core/column_use.h"
 #include "core/limits.h"
+#include "core/schema_yaml.h"
 #include "server/log.h"
 #include "storage/amend.h"
 #include "storage/export.h"
@@ -75,7 +77,13 @@ absl::Status Service::Report(absl::StatusOr<v1::LoadReport> report, v1::LoadRepo
 grpc::Status Service::ApplySchema(Context*, const v1::ApplySchemaRequest* request,
                                   v1::ApplySchemaResponse* response) {
   return Handle("ApplySchema", [&] {
-    ASSIGN_OR_RETURN(const std::vector<std::string> lines, store_.ApplySchema(*request));
+    v1::ApplySchemaRequest parsed = *request;
+    if (request->has_yaml()) {
+      if (request->has_schema()) return Invalid("give either schema or yaml");
+      ASSIGN_OR_RETURN(*parsed.mutable_schema(),
+                       ParseSchemaYaml(request->yaml(), request->yaml_name()));
+    }
+    ASSIGN_OR_RETURN(const std::vector<std::string> lines, store_.ApplySchema(parsed));
     response->mutable_changes()->Add(lines.begin(), lines.end());
     if (request->dry_run() || lines.empty()) return absl::OkStatus();
     metrics_.Declare(store_.catalog()->schema());
@@ -84,11 +92,11 @@ grpc::Status Service::ApplySchema(Context*, const v1::ApplySchemaRequest* reques
   });
 }
 
-grpc::Status Service::GetSchema(Context*, const v1::GetSchemaRequest*,
+grpc::Status Service::GetSchema(Context*, const v1::GetSchemaRequest* request,
                                 v1::GetSchemaResponse* response) {
   return Handle("GetSchema", [&] {
     *response->mutable_schema() = store_.catalog()->schema();
-    return absl::OkStatus();
+    return FindColumnUses(*request, *response);
   });
 }
 
