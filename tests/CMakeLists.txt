@@ -12,13 +12,11 @@ target_compile_definitions(dimkey_tests PRIVATE DIMKEY_SOURCE_DIR="${PROJECT_SOU
 target_link_libraries(dimkey_tests PRIVATE dimkey_cli dimkey_server dimkey_process GTest::gmock_main
                                            nlohmann_json::nlohmann_json csv)
 
-file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/CMakeLists.txt)
-if(parts)
-  add_subdirectory(ops)
-endif()
-if(DIMKEY_FUZZ)
-  add_subdirectory(fuzz)
-endif()
+file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part ${parts})
+  cmake_path(GET part PARENT_PATH directory)
+  add_subdirectory(${directory})
+endforeach()
 
 include(GoogleTest)
 # The host's time zone must not matter, so the tests get an odd one.
