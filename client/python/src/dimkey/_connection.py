@@ -1,0 +1,230 @@
+"""A channel to the service, and the policy for deadlines and retries on it."""
+
+import getpass
+import os
+import random
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from dimkey._credentials import Credentials
+from dimkey._errors import InvalidInput, Refused, from_status
+from dimkey.v1.column_pb2 import LoadInfo
+
+Reply = TypeVar("Reply", bound=Message)
+Tag = TypeVar("Tag")
+
+_SERVICE = "/dimkey.v1.DimkeyService/"
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # gRPC's own retries skip large requests, and would copy the others for nothing.
+    ("grpc.enable_retries", 0),
+    # Business keys should not go to a web proxy because the shell has http_proxy set.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Deadlines, in seconds, and batching."""
+
+    timeout: float = 300
+    """For one attempt at a batch of lookups or another short call."""
+    load_timeout: float = 6 * 3600
+    """For a call that may read or write a whole dimension. Following has no deadline."""
+    retry_for: float = 60
+    """How long to wait out a restart or overload. A server that has never answered gets 1 s."""
+    batch_rows: int = 32_768
+    batches_in_flight: int = 4
+
+    def __post_init__(self) -> None:
+        if self.batch_rows < 1 or self.batches_in_flight < 1:
+            raise InvalidInput("batch_rows and batches_in_flight are at least 1")
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        return str(os.getuid())
+
+
+def load_info(load_id: str | None, source: str = "") -> LoadInfo:
+    """Every load gets an id before its first attempt, so that a retry applies and logs it once."""
+    made_up = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+    return LoadInfo(id=load_id or made_up, source=source, user=user_name())
+
+
+class StorePin:
+    """Holds the replies of one load or stream to one store."""
+
+    def __init__(self, store_id: str = "") -> None:
+        self.store_id = store_id
+
+    def check(self, store_id: str) -> None:
+        self.store_id = self.store_id or store_id
+        if store_id != self.store_id:
+            raise Refused("another store began to answer; its keys mean other things")
+
+
+class Connection:
+    """Thread-safe."""
+
+    def __init__(self, address: str, credentials: Credentials, tuning: Tuning) -> None:
+        self.address = address
+        self.tuning = tuning
+        self.reached = False
+        self._credentials = credentials
+        self._channel = credentials.open_channel(address, _CHANNEL_OPTIONS)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def call(self, method: str, request: Message, reply: type[Reply], long: bool = False) -> Reply:
+        timeout = self.tuning.load_timeout if long else self.tuning.timeout
+        start = self._starter(method, timeout)
+        body = request.SerializeToString()
+        return reply.FromString(self._finish(start, body, start(body)))
+
+    def pipeline(
+        self, method: str, requests: Iterable[tuple[bytes, Tag]]
+    ) -> Iterator[tuple[bytes, Tag]]:
+        """Keeps several requests in flight, and gives each reply in order with its tag."""
+        start = self._starter(method, self.tuning.timeout)
+        flying: deque[tuple[bytes, Tag, Any]] = deque()
+
+        def land() -> tuple[bytes, Tag]:
+            body, tag, future = flying.popleft()
+            return self._finish(start, body, future), tag
+
+        try:
+            for body, tag in requests:
+                flying.append((body, tag, start(body)))
+                if len(flying) >= self.tuning.batches_in_flight:
+                    yield land()
+            while flying:
+                yield land()
+        finally:
+            for _, _, future in flying:
+                future.cancel()
+
+    def read(
+        self,
+        method: str,
+        request: Message,
+        reply: type[Reply],
+        follow: bool = False,
+        resume: Callable[[Reply], None] | None = None,
+    ) -> Generator[Reply, None, None]:
+        """Streams replies. Once one has come, an outage is final unless there is a `resume`, which
+        moves `request` past each reply."""
+        open_stream: Any = self._channel.unary_stream(_SERVICE + method)
+        retries = _Retries(self)
+        resumable = True
+        while True:
+            stream = open_stream(
+                request.SerializeToString(),
+                timeout=None if follow else self.tuning.load_timeout,
+                metadata=self._credentials.metadata(),
+            )
+            try:
+                for body in stream:
+                    retries.progressed()
+                    message = reply.FromString(body)
+                    resumable = resume is not None
+                    if resume is not None:
+                        resume(message)
+                    yield message
+                return
+            except grpc.RpcError as failure:
+                retries.pause_or_raise(failure, resumable)
+            finally:
+                stream.cancel()
+
+    def write(
+        self, method: str, requests: Callable[[], Iterable[bytes]], reply: type[Reply]
+    ) -> list[Reply]:
+        """Streams `requests()`, anew for each attempt, and gives all the replies."""
+        open_stream: Any = self._channel.stream_stream(_SERVICE + method)
+        retries = _Retries(self)
+        faults: list[Exception] = []
+
+        # This runs on a thread of gRPC's, which would log an exception and lose it.
+        def guarded() -> Iterator[bytes]:
+            try:
+                yield from requests()
+            except Exception as fault:
+                faults.append(fault)
+
+        while True:
+            stream = open_stream(
+                guarded(), timeout=self.tuning.load_timeout, metadata=self._credentials.metadata()
+            )
+            try:
+                return [reply.FromString(body) for body in stream]
+            except grpc.RpcError as failure:
+                if faults:
+                    raise faults[0] from None
+                retries.pause_or_raise(failure)
+            finally:
+                stream.cancel()
+
+    def _starter(self, method: str, timeout: float) -> Callable[[bytes], Any]:
+        call: Any = self._channel.unary_unary(_SERVICE + method)
+        return lambda body: call.future(body, timeout, self._credentials.metadata())
+
+    def _finish(self, start: Callable[[bytes], Any], body: bytes, future: Any) -> bytes:
+        retries = _Retries(self)
+        while (failure := future.exception()) is not None:
+            retries.pause_or_raise(failure)
+            future = start(body)
+        retries.progressed()
+        reply: bytes = future.result()
+        return reply
+
+
+class _Retries:
+    """One call's attempts."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._failing_since: float | None = None
+        self._pause = 0.01
+
+    def progressed(self) -> None:
+        self._connection.reached = True
+        self._failing_since = None
+
+    def pause_or_raise(self, failure: Any, repeatable: bool = True) -> None:
+        connection = self._connection
+        code, message = failure.code(), failure.details()
+        pushback = dict(failure.trailing_metadata() or ()).get("grpc-retry-pushback-ms", "")
+        if code == grpc.StatusCode.UNAVAILABLE:
+            message = f"no dimkeyd answers at {connection.address}: {message}"
+            pause = self._pause
+        elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and pushback.isdigit():
+            connection.reached = True
+            pause = max(self._pause, int(pushback) / 1000)
+        else:
+            raise from_status(code, message) from None
+
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
+        patience = connection.tuning.retry_for
+        waited = time.monotonic() - self._failing_since
+        if not repeatable or waited >= (patience if connection.reached else min(patience, 1)):
+            raise from_status(code, message) from None
+        # At random, or the tasks of a cluster would all come back at once.
+        time.sleep(pause * random.uniform(1, 1.5))
+        self._pause = min(self._pause * 2, 0.5)
