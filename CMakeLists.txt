@@ -55,3 +55,8 @@ if(DIMKEY_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+  include(cmake/deb.cmake)
+endif()
