@@ -147,6 +147,9 @@ def test_values_at_the_edges_of_their_types(client):
     assert look(client, "text", pa.array([None, None, UUID.bytes], pa.uuid())[1:]) == [-1, 6]
     assert look(client, "text", np.array(["17", "é"])) == [2, 4]
     assert look(client, "text", duckdb.sql(f"select '{UUID}'::uuid")) == [6]
+    assert look(client, "text", [Decimal("7.5"), Decimal("0.25"), Decimal("17.0")]) == [8, -1, 2]
+    assert look(client, "text", ["é", float("nan")]) == [4, -1]
+    assert look(client, "text", ["é", 17.0]) == [4, 2]
     assert look(client, "text", [None, None]) == [-1, -1]
     assert look(client, "text", []) == []
 
@@ -175,9 +178,9 @@ def test_times_as_python_objects(client):
     east = timezone(timedelta(hours=12))
     times = [date(2024, 3, 1), datetime(2024, 3, 1, 12), datetime(2024, 3, 1, 14, tzinfo=east)]
     times += [datetime(2024, 3, 1, 11), MOVE, pd.Timestamp(MOVE), "2024-03-02", date(2024, 3, 2)]
-    times += [np.datetime64("2024-03-01T11:59:59")]
-    expected = [1, 2, 1, 1, 2, 2, 2, 2, 1]
-    assert look(client, "moved", ["m"] * 11, at=[*times, None, pd.NaT]) == [*expected, -1, -1]
+    times += [np.datetime64("2024-03-01T11:59"), np.datetime64("2024-03-02")]
+    expected = [1, 2, 1, 1, 2, 2, 2, 2, 1, 2]
+    assert look(client, "moved", ["m"] * 12, at=[*times, None, pd.NaT]) == [*expected, -1, -1]
     assert [look(client, "moved", ["m"], at=time)[0] for time in times] == expected
     assert look(client, "moved", ["m"], at=pa.array([date(2024, 3, 2)], pa.date64())) == [2]
     assert look(client, "moved", ["m"], at=pa.array([2**62], pa.timestamp("s"))) == [-1]

@@ -62,6 +62,8 @@ def test_columns_that_are_not_used_may_be_anything(shop):
     rows = duckdb.sql("select 'M' sku, 't' title, 0::decimal(38, 9) price, [1] tags")
     assert "tags" in shop.upsert("product", rows).notes[0]
     assert shop.export("product").read_all()["price"].to_pylist()[-2:] == ["1e+20", "0"]
+    shop.upsert("product", {"sku": [1, 2], "title": ["t", 1e30], "price": [Decimal("2.00"), 1]})
+    assert shop.history("product", 1)["price"].to_pylist() == ["2.00"]
     with pytest.raises(dimkey.InvalidInput, match="'title' is list"):
         shop.upsert("product", {"sku": ["L"], "title": [[1]]}, partial=True)
     with pytest.raises(dimkey.InvalidInput, match=r'sku is missing; the input has "code"'):

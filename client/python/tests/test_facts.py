@@ -69,12 +69,15 @@ def test_pandas_keeps_its_index_and_what_arrow_cannot_hold(shop, sales):
 def test_duckdb_keeps_its_types_and_connection(shop):
     database = duckdb.connect()
     source = database.sql(
-        f"""select *, uuid() as "odd ""name", 5::hugeint as h, 'b'::enum('a', 'b') as e
+        f"""select *, uuid() as "odd ""name", 5::hugeint as h, 'b'::enum('a', 'b') as e,
+            '101'::bit as bits, ['12:00:00+02'::timetz] as clocks, 1 as twice, 'x' as twice
             from '{SHOP / "sales.csv"}'"""
     )
     facts = shop.resolve("sales", source)
     other = shop.resolve("sales", source.limit(1))
-    assert facts.types[:8] == source.types
+    assert facts.types[:12] == source.types
+    text = "#7::text, #8::text, #9::text, #10::text, #11, #12"
+    assert facts.project(text).fetchall() == source.project(text).fetchall()
     assert database.sql("show tables").fetchall() == []
     database.sql("create table loaded as from facts")
     keys = database.sql("select customer_key from loaded").fetchall()

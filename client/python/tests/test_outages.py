@@ -93,6 +93,12 @@ def test_no_server(monkeypatch):
     assert pickle.loads(pickle.dumps(caught.value)).code == grpc.StatusCode.UNAVAILABLE
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.1:65536", "127.0.0.1:", "7411"])
+def test_an_address_needs_a_port(address):
+    with pytest.raises(dimkey.InvalidInput, match="is not HOST:PORT"):
+        dimkey.connect(address)
+
+
 def test_only_overload_with_a_pushback_is_retried():
     seen = []
 

@@ -1,5 +1,6 @@
 """The service's calls. proto/dimkey/v1 says what each promises."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Literal, Self, TypeVar, cast
 import pyarrow as pa
 
 from dimkey import _facts
+from dimkey._columns import positions_of
 from dimkey._connection import Connection, Tuning, load_info
 from dimkey._credentials import Credentials, File
 from dimkey._errors import InvalidInput
@@ -116,9 +118,12 @@ class Client(Store):
         if reasons:
             plan.check_reasons_fit(frame.names)
         if isinstance(frame, Stream):
-            return cast(Data, frame.like(_resolve_stream(load, frame.reader, reasons, max_unknown)))
+            resolve = functools.partial(
+                _resolve_stream, load, reasons=reasons, max_unknown=max_unknown
+            )
+            return cast(Data, frame.extended(plan.kept, resolve))
 
-        reader = frame.read([cast(int, column.position) for column in plan.sent])
+        reader = frame.read(*positions_of(plan.sent))
         schema = pa.schema(plan.key_fields + plan.reason_fields * reasons)
         added = [
             pa.record_batch(answer.keys + (answer.reasons() if reasons else []), schema=schema)

@@ -4,6 +4,7 @@ The server knows a repeated batch by its bytes. So the same values must give the
 the same bytes, however they were chunked, sliced or encoded, and whatever lies under their nulls.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,20 @@ class Sent(NamedTuple):
     """None sends only the name, over nulls."""
     name: str
     is_key: bool
+
+
+def positions_of(sent: Sequence[Sent]) -> tuple[list[int], set[int]]:
+    """The columns to read, and those of them that hold keys."""
+    read = [(each.position, each.is_key) for each in sent if each.position is not None]
+    return [position for position, _ in read], {position for position, is_key in read if is_key}
+
+
+def narrowed(sent: Sequence[Sent]) -> list[Sent]:
+    """For batches that have only the columns `positions_of(sent)`."""
+    places = itertools.count()
+    return [
+        each if each.position is None else each._replace(position=next(places)) for each in sent
+    ]
 
 
 class Encoded(NamedTuple):

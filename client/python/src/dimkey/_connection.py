@@ -82,6 +82,10 @@ class Connection:
     """Thread-safe."""
 
     def __init__(self, address: str, credentials: Credentials, tuning: Tuning) -> None:
+        # gRPC would wrap a larger port around, and take a missing one for 443.
+        port = address.rpartition(":")[2]
+        if not (":" in address and port.isdecimal() and 0 < int(port) < 65536):
+            raise InvalidInput(f"{address!r} is not HOST:PORT")
         self.address = address
         self.tuning = tuning
         self.reached = False

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimkey import _wire
-from dimkey._columns import Encoded, Sent, encode
+from dimkey._columns import Encoded, Sent, encode, narrowed
 from dimkey._connection import Connection, StorePin
 from dimkey._errors import InvalidInput, Refused
 from dimkey._frames import Frame, lasting_metadata
@@ -131,9 +131,7 @@ class FactLoad:
     ) -> Iterator[Answer]:
         """`narrow` input has only the columns that are sent. Each `part` of a load numbers its
         batches apart."""
-        sent = self.plan.sent
-        if narrow:
-            sent = [column._replace(position=i) for i, column in enumerate(sent)]
+        sent = narrowed(self.plan.sent) if narrow else self.plan.sent
         encoded = encode(schema, batches, sent, self._connection.tuning.batch_rows)
         requests = ((self._body(batch, part), batch.rows) for batch in encoded)
         for reply, rows in self._connection.pipeline("Resolve", requests):

@@ -2,9 +2,11 @@
 
 import mmap
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +29,18 @@ class Frame:
     source = ""
     """What to call it in errors and in the garbage log."""
 
-    def read(self, positions: Sequence[int]) -> pa.RecordBatchReader:
-        """Those columns, in that order."""
+    def read(self, positions: Sequence[int], keys: Container[int] = ()) -> pa.RecordBatchReader:
+        """Those columns, in that order. The ones in `keys` hold business keys."""
         raise NotImplementedError
 
     def read_all(self) -> pa.RecordBatchReader:
         return self.read(range(len(self.names)))
 
-    def rereader(self, positions: Sequence[int]) -> Callable[[], pa.RecordBatchReader]:
+    def rereader(
+        self, positions: Sequence[int], keys: Container[int] = ()
+    ) -> Callable[[], pa.RecordBatchReader]:
         """As `read`, any number of times."""
-        return lambda: self.read(positions)
+        return lambda: self.read(positions, keys)
 
 
 class Held(Frame):
@@ -53,9 +57,9 @@ class Held(Frame):
         """A frame of the caller's kind, with the columns `kept` and then `added`."""
         raise NotImplementedError
 
-    def read(self, positions: Sequence[int]) -> pa.RecordBatchReader:
+    def read(self, positions: Sequence[int], keys: Container[int] = ()) -> pa.RecordBatchReader:
         names = [self.names[i] for i in positions]
-        columns = [to_column(self.column(i), self.names[i]) for i in positions]
+        columns = [to_column(self.column(i), self.names[i], i in keys) for i in positions]
         return table_of(columns, names).to_reader()
 
 
@@ -151,11 +155,17 @@ class Stream(Frame):
 
     def __init__(self, data: Any) -> None:
         self.data = data
-        is_reader = isinstance(data, pa.RecordBatchReader)
-        self.reader = data if is_reader else pa.RecordBatchReader.from_stream(data)
-        self.names = self.reader.schema.names
+        self.names = self._names()
 
-    def read(self, positions: Sequence[int]) -> pa.RecordBatchReader:
+    def _names(self) -> list[str]:
+        return list(self.reader.schema.names)
+
+    @cached_property
+    def reader(self) -> pa.RecordBatchReader:
+        is_reader = isinstance(self.data, pa.RecordBatchReader)
+        return self.data if is_reader else pa.RecordBatchReader.from_stream(self.data)
+
+    def read(self, positions: Sequence[int], keys: Container[int] = ()) -> pa.RecordBatchReader:
         schema = pa.schema([self.reader.schema[i] for i in positions])
         batches = (batch.select(list(positions)) for batch in self.reader)
         return pa.RecordBatchReader.from_batches(schema, batches)
@@ -163,7 +173,9 @@ class Stream(Frame):
     def read_all(self) -> pa.RecordBatchReader:
         return self.reader
 
-    def rereader(self, positions: Sequence[int]) -> Callable[[], pa.RecordBatchReader]:
+    def rereader(
+        self, positions: Sequence[int], keys: Container[int] = ()
+    ) -> Callable[[], pa.RecordBatchReader]:
         reader = self.read(positions)
         with tempfile.TemporaryFile() as file:
             with pa.ipc.new_stream(file, reader.schema) as writer:
@@ -173,25 +185,40 @@ class Stream(Frame):
             spool = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return lambda: pa.ipc.open_stream(spool)
 
-    def like(self, resolved: pa.RecordBatchReader) -> Any:
-        """`resolved` as the caller's kind of stream."""
-        return resolved
+    def extended(
+        self, kept: list[int], resolve: Callable[[pa.RecordBatchReader], pa.RecordBatchReader]
+    ) -> Any:
+        """What `resolve` makes of the batches, as the caller's kind of stream. That starts with the
+        columns `kept`."""
+        return resolve(self.reader)
 
 
 class _DuckDB(Stream):
-    def like(self, resolved: pa.RecordBatchReader) -> Any:
-        # The query runs once, since a second run may order its rows in another way. DuckDB finds
-        # this variable by name, and `query` is the only way to the relation's own connection.
-        dimkey_resolved = resolved.read_all()
-        declared = dict(zip(self.data.columns, self.data.types, strict=True))
+    # Arrow has no such types, and DuckDB gives it something else, but text holds them.
+    _OWN_TYPES = re.compile(r"\b(BIT|U?HUGEINT|BIGNUM|VARINT|UUID|TIME WITH TIME ZONE)\b")
+
+    def _names(self) -> list[str]:
+        return list(self.data.columns)
+
+    def extended(
+        self, kept: list[int], resolve: Callable[[pa.RecordBatchReader], pa.RecordBatchReader]
+    ) -> Any:
+        declared = [str(kind) for kind in self.data.types]
+        carried = ["VARCHAR" if self._OWN_TYPES.search(kind) else kind for kind in declared]
+        # The query runs once, since a second run may order its rows in another way.
+        source = _cast_relation(self.data, self.names, carried)
+        dimkey_resolved = resolve(pa.RecordBatchReader.from_stream(source)).read_all()
+        # DuckDB finds that variable by name, and `query` is the only way to the same connection.
         out = self.data.query("dimkey_input", "FROM dimkey_resolved")
         self.data.query("dimkey_input", "DROP VIEW dimkey_input")
-        # Arrow has no type for some of DuckDB's, such as UUID and HUGEINT.
-        casts = []
-        for name in dimkey_resolved.column_names:
-            quoted = '"' + name.replace('"', '""') + '"'
-            casts.append(f"{quoted}::{declared[name]} AS {quoted}" if name in declared else quoted)
-        return out.project(", ".join(casts))
+        kinds = [declared[i] for i in kept] + [str(kind) for kind in out.types[len(kept) :]]
+        return _cast_relation(out, dimkey_resolved.column_names, kinds)
+
+
+def _cast_relation(relation: Any, names: list[str], kinds: list[str]) -> Any:
+    quoted = ('"' + name.replace('"', '""') + '"' for name in names)
+    columns = enumerate(zip(quoted, kinds, strict=True), 1)
+    return relation.project(", ".join(f"#{i}::{kind} AS {name}" for i, (name, kind) in columns))
 
 
 class _Parquet(Frame):
@@ -200,7 +227,7 @@ class _Parquet(Frame):
         self.names = self.files.schema.names
         self.source = path.name
 
-    def read(self, positions: Sequence[int]) -> pa.RecordBatchReader:
+    def read(self, positions: Sequence[int], keys: Container[int] = ()) -> pa.RecordBatchReader:
         return self.files.read(positions)
 
 
@@ -222,7 +249,7 @@ def open_frame(data: object) -> Frame:
     if hasattr(data, "__arrow_c_stream__") and not _is_series(data):
         return Stream(data)
     raise InvalidInput(
-        f"a {type(data).__name__} is not a table; give an Arrow, pandas, Polars or DuckDB one, "
+        f"{type(data).__name__} is not a table; give an Arrow, pandas, Polars or DuckDB one, "
         "a dict of columns, a list of dicts, or the path of Parquet"
     )
 
@@ -232,7 +259,7 @@ def _is_series(data: object) -> bool:
     return series or isinstance(data, pa.ChunkedArray)
 
 
-def to_column(data: Any, name: str) -> pa.ChunkedArray:
+def to_column(data: Any, name: str, is_key: bool = True) -> pa.ChunkedArray:
     if isinstance(data, str | bytes | Mapping | set | frozenset):
         raise InvalidInput(f"{name} is a {type(data).__name__}, not a column; give a list or array")
     try:
@@ -246,7 +273,7 @@ def to_column(data: Any, name: str) -> pa.ChunkedArray:
         if hasattr(data, "__arrow_c_array__"):
             data = pa.array(data)
         elif not hasattr(data, "__arrow_c_stream__"):
-            data = from_objects(data if isinstance(data, list) else list(data), name)
+            data = from_objects(data if isinstance(data, list) else list(data), name, is_key)
         if isinstance(data, pa.ChunkedArray):
             return data
         return pa.chunked_array([data] if isinstance(data, pa.Array) else data)
@@ -264,7 +291,9 @@ def to_columns(data: Any, name: str) -> list[pa.ChunkedArray]:
         return [to_column(column, name) for _, column in data.items()]
     is_table = hasattr(data, "__arrow_c_stream__") and not _is_series(data)
     if is_table or isinstance(data, Mapping) or _is(data, "polars", "LazyFrame"):
-        return list(open_frame(data).read_all().read_all().columns)
+        frame = open_frame(data)
+        every = range(len(frame.names))
+        return list(frame.read(every, every).read_all().columns)
     return [to_column(data, name)]
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from dimkey import _wire
-from dimkey._columns import Sent, encode
+from dimkey._columns import Sent, encode, narrowed, positions_of
 from dimkey._connection import Connection
 from dimkey._errors import InvalidInput
 from dimkey._frames import Frame
@@ -60,13 +60,13 @@ def upsert(
     frame: Frame,
     watermark: Watermark | None = None,
 ) -> Report:
-    positions, sent = _choose_columns(connection, options, frame.names)
-    reread = frame.rereader(positions)
+    sent = _choose_columns(connection, options, frame.names)
+    reread = frame.rereader(*positions_of(sent))
 
     def steps() -> Iterator[bytes]:
         yield UpsertStreamRequest(options=options).SerializeToString()
         reader, rows = reread(), 0
-        for batch in encode(reader.schema, reader, sent, connection.tuning.batch_rows):
+        for batch in encode(reader.schema, reader, narrowed(sent), connection.tuning.batch_rows):
             numbers = Batch(rows=RowNumbers(first=rows + 1)).SerializeToString()
             columns = _wire.repeated(Batch.COLUMNS_FIELD_NUMBER, batch.columns)
             yield b"".join(_wire.field(UpsertStreamRequest.BATCH_FIELD_NUMBER, [numbers, *columns]))
@@ -80,7 +80,7 @@ def upsert(
 
 def _choose_columns(
     connection: Connection, options: load_pb2.UpsertOptions, names: list[str]
-) -> tuple[list[int], list[Sent]]:
+) -> list[Sent]:
     """A column that the load does not use is not read, so it may be of any type. Its name still
     goes, for the server's notes and errors."""
     adopt = options.adopt
@@ -90,12 +90,9 @@ def _choose_columns(
         raise InvalidInput(f"column {min(missing)!r} is missing; the input has {names}")
     request = service_pb2.GetSchemaRequest(dimension=options.dimension, columns=names)
     uses = connection.call("GetSchema", request, service_pb2.GetSchemaResponse).column_uses
-    positions: list[int] = []
     sent = []
     for i, (name, use) in enumerate(zip(names, uses, strict=True)):
         needed = use or name in named or name in exact
         is_key = use == service_pb2.COLUMN_USE_KEY or name in exact
-        sent.append(Sent(len(positions) if needed else None, name, is_key))
-        if needed:
-            positions.append(i)
-    return positions, sent
+        sent.append(Sent(i if needed else None, name, is_key))
+    return sent

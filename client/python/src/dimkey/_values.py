@@ -3,6 +3,8 @@
 import datetime
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -92,37 +94,45 @@ def _uuid_text(storage: pa.Array) -> pa.Array:
     return pc.if_else(storage.is_valid(), text, None)
 
 
-def from_objects(values: Sequence[Any], name: str) -> pa.Array | pa.ChunkedArray:
+def from_objects(values: Sequence[Any], name: str, is_key: bool) -> pa.Array | pa.ChunkedArray:
     """An array of Python objects.
 
-    Arrow would give them all the type of the first: it drops the time from a datetime that follows
-    a date, and takes one without a zone for UTC. So where kinds are mixed, each becomes text.
+    Arrow would give them all one type: it drops the time from a datetime that follows a date, takes
+    one without a zone for UTC, and pads decimals. So where kinds are mixed, each becomes text.
     """
     kinds = set(map(type, values)) - {type(None)}
-    if len(kinds) <= 1 and not any(issubclass(kind, datetime.datetime) for kind in kinds):
+    if kinds == {str, float}:
+        with suppress(pa.ArrowException, UnicodeError):  # It works if each float is a NaN.
+            return pa.array(values, pa.large_string(), from_pandas=True)
+    if len(kinds) <= 1 and not any(issubclass(k, datetime.datetime | Decimal) for k in kinds):
         return _of_one_kind(values, name)
     rows: defaultdict[object, list[int]] = defaultdict(list)
     for row, value in enumerate(values):
-        rows[type(value), getattr(value, "tzinfo", None) is None].append(row)
+        scale = value.as_tuple().exponent if isinstance(value, Decimal) else None
+        rows[type(value), getattr(value, "tzinfo", None) is None, scale].append(row)
     parts = [_of_one_kind([values[row] for row in part], name) for part in rows.values()]
     if len(parts) == 1:
         return parts[0]
     texts = [
-        to_text(decode(chunk), name, is_key=True).cast(pa.large_binary())
+        to_text(decode(chunk), name, is_key).cast(pa.large_binary())
         for part in parts
-        for chunk in pa.chunked_array(part if isinstance(part, pa.ChunkedArray) else [part]).chunks
+        for chunk in (part.chunks if isinstance(part, pa.ChunkedArray) else [part])
     ]
     order = pa.array([row for part in rows.values() for row in part])
     return pa.concat_arrays(texts).take(pc.sort_indices(order))
 
 
 def _of_one_kind(values: Sequence[Any], name: str) -> pa.Array | pa.ChunkedArray:
-    try:
-        return pa.array(values, from_pandas=True)
-    except OverflowError:  # Integers past 64 bits.
-        return pa.array([None if value is None else str(value) for value in values])
-    except (pa.ArrowException, UnicodeError) as error:
-        raise InvalidInput(f"column {name!r}: {error}") from None
+    first = next((value for value in values if value is not None), None)
+    # Arrow takes only some of the units of NumPy's times, and only integers that fit 64 bits.
+    if type(first).__name__ != "datetime64":
+        try:
+            return pa.array(values, from_pandas=True)
+        except OverflowError:
+            pass
+        except (pa.ArrowException, UnicodeError, TypeError) as error:
+            raise InvalidInput(f"column {name!r}: {error}") from None
+    return pa.array([None if value is None or value != value else str(value) for value in values])
 
 
 def scalar_text(value: object) -> str:
