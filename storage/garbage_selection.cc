@@ -3,25 +3,11 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "core/garbage_filter.h"
 #include "storage/format.h"
 #include "storage/key_index.h"
 
 namespace dimkey {
-namespace {
-
-bool IsPicked(const v1::ReportGarbageRequest& request, const disk::GarbageEntry& entry) {
-  const auto before = [&](const google::protobuf::Timestamp& time) {
-    const google::protobuf::Timestamp logged = ToTimestamp(entry.logged_at());
-    return std::pair(logged.seconds(), logged.nanos()) < std::pair(time.seconds(), time.nanos());
-  };
-  return (request.load_id().empty() || entry.load_id() == request.load_id()) &&
-         (request.source().empty() || entry.source() == request.source() ||
-          absl::EndsWith(entry.source(), "/" + request.source())) &&
-         (!request.has_since() || !before(request.since())) &&
-         (!request.has_until() || before(request.until()));
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<GarbageSelection>> GarbageSelection::Make(
     GarbageLog& log, const v1::ReportGarbageRequest& request) {
@@ -45,7 +31,7 @@ absl::Status GarbageSelection::Sum(const GarbageLog& log, const v1::ReportGarbag
   totals_ = std::make_unique<TotalsBuilder>();
   RETURN_IF_ERROR(log.Read(
       std::nullopt, [&](uint64_t first, const disk::GarbageEntry& entry) -> absl::StatusOr<bool> {
-        if (!IsPicked(request, entry)) return true;
+        if (!Picks(request, entry.load_id(), entry.source(), entry.logged_at())) return true;
         RETURN_IF_ERROR(totals_->Add(entry));
         ASSIGN_OR_RETURN(const std::vector<uint32_t> corrected,
                          Corrections::Marked(reader_, first, RecordsIn(entry)));

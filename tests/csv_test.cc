@@ -4,7 +4,7 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "client/tables/csv_reader.h"
+#include "client/tables/open_table.h"
 #include "core/display.h"
 #include "core/limits.h"
 #include "tests/harness.h"
@@ -18,7 +18,7 @@ using Records = std::vector<Texts>;
 absl::StatusOr<Records> ReadAll(const std::string& bytes) {
   const TempDir directory;
   ASSIGN_OR_RETURN(const auto reader,
-                   CsvReader::Open({WriteFile(directory / "in.csv", bytes)}, {}));
+                   OpenTable({WriteFile(directory / "in.csv", bytes)}, {}));
   Records records = {reader->names()};
   std::string scratch;
   for (CsvChunk chunk;;) {

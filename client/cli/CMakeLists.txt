@@ -1,5 +1,6 @@
 add_library(dimkey_cli STATIC
-  admin_commands.cc backend.cc change_commands.cc cli.cc console.cc flags.cc json.cc
+  admin_commands.cc backend.cc change_commands.cc cli.cc console.cc flags.cc garbage_command.cc
+  garbage_page.cc json.cc
   read_commands.cc report_commands.cc)
 target_link_libraries(dimkey_cli
   PUBLIC dimkey_tables

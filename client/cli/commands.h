@@ -6,14 +6,16 @@
 #include "client/cli/console.h"
 #include "client/cli/flags.h"
 #include "client/client.h"
-#include "client/tables/csv_reader.h"
+#include "client/tables/table_reader.h"
 
 namespace dimkey {
 
 struct Invocation {
   TableSource Source() const {
-    return {flags.source, console.streams().in, flags.read, flags.renames};
+    return {flags.source, console.streams().in, flags.read, flags.renames, flags.table, flags.query};
   }
+  // How many rows to show, or 0 for all.
+  uint64_t Limit() const { return flags.limit.value_or(flags.json ? 0 : 50); }
   v1::LoadInfo Load() const;
   // Whether --follow was given and can be of use. Says so if it cannot.
   bool Follows() const;
@@ -33,6 +35,7 @@ absl::Status RunInit(const Invocation& run);
 absl::Status RunApply(const Invocation& run);
 absl::Status RunUpsert(const Invocation& run);  // And import.
 absl::Status RunLoad(const Invocation& run);
+absl::Status RunRepair(const Invocation& run);
 absl::Status RunAlias(const Invocation& run);
 absl::Status RunUndo(const Invocation& run);
 

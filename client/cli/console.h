@@ -8,6 +8,7 @@
 #include "client/cli/cli.h"
 #include "client/tables/output_file.h"
 #include "core/base.h"
+#include "core/time.h"
 
 namespace dimkey {
 
@@ -17,6 +18,14 @@ std::string FormatTable(TextTable table);
 
 // 1,234,567.
 std::string WithCommas(uint64_t number);
+
+// "1 value", "2 values".
+std::string Counted(uint64_t number, const char* what, const char* plural = "s");
+
+std::string ToSeconds(const google::protobuf::Timestamp& time);
+
+// `text` with whatever could be a password in a URL or a connection string blanked out.
+std::string WithoutPasswords(string_view text);
 
 class Console {
  public:

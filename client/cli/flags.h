@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "client/cli/admin_flags.h"
+#include "client/tables/delta_filter.h"
 #include "core/base.h"
+#include "dimkey/v1/garbage.pb.h"
 #include "dimkey/v1/load.pb.h"
 #include "dimkey/v1/schema.pb.h"
 
@@ -20,14 +22,20 @@ struct Flags : AdminFlags {
   std::string source;
   std::vector<std::string> keys;
   v1::ReadOptions read;
-  std::vector<std::pair<std::string, std::string>> renames;
+  Renames renames;
+std::string table;
+std::string query;
+DeltaOptions delta;
 
   // Also holds --at, --dry-run and the load id for the commands that are no upsert.
   v1::UpsertOptions upsert;
   std::string rejects;
   double max_rejects = 100;
   std::string out;
-  std::string unknown_out;
+  std::string out_table;
+std::string unknown_out;
+std::string unknown_table;
+bool take_over = false;
   double max_unknown = 100;
 
   bool current = false;
@@ -36,6 +44,13 @@ struct Flags : AdminFlags {
   uint64_t since = 0;
   std::optional<uint64_t> cursor;
   std::optional<uint64_t> limit;
+
+v1::ReportGarbageRequest report;  // Its source, load and statuses.
+std::string seen_since;
+std::string seen_until;
+std::string html;
+std::string csv;
+std::vector<std::pair<std::string, bool>> dismissals;  // A value, and whether to reopen it.
 };
 
 struct ParsedFlags {

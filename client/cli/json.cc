@@ -112,6 +112,12 @@ absl::StatusOr<std::string> JsonLines(const v1::Table& table) {
   return lines;
 }
 
+std::string JsonString(string_view text) {
+  std::string json;
+  AppendString(text, json);
+  return json;
+}
+
 std::string JsonLookupLine(const std::string& key, SurrogateKey surrogate,
                            const std::string& reason) {
   std::string line = R"({"key":)";

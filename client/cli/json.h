@@ -13,6 +13,8 @@ std::string JsonLine(const google::protobuf::Message& message);
 // One object for each row. Decimals are strings, so that no reader rounds them.
 absl::StatusOr<std::string> JsonLines(const v1::Table& table);
 
+std::string JsonString(string_view text);
+
 std::string JsonLookupLine(const std::string& key, SurrogateKey surrogate,
                            const std::string& reason);
 

@@ -1,5 +1,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
+#include "client/postgres/dimension_table.h"
 #include "core/display.h"
 
 namespace dimkey {
@@ -27,6 +28,17 @@ absl::Status AppendCsv(const v1::Table& table, std::string& header, std::string&
     out.back() = '\n';
   }
   return absl::OkStatus();
+}
+
+absl::Status MergeIntoTable(const Invocation& run, Client& client) {
+  const Flags& flags = run.flags;
+  ASSIGN_OR_RETURN(const ExportSummary summary, ExportToTable(client, {flags.target, {flags.out, flags.out_table}, flags.renames, flags.take_over}));
+  run.console.Say(absl::StrCat(flags.target, ": ", Counted(summary.sent, "row"), " sent to ", summary.table, " (", WithCommas(summary.inserted),
+                               " inserted, ", WithCommas(summary.updated), " updated) at revision ", summary.revision));
+  for (const std::string& note : summary.notes) run.console.Say("  " + note);
+  if (!flags.json) return absl::OkStatus();
+  return run.console.Print(absl::StrCat(R"({"table":)", JsonString(summary.table), R"(,"revision":)", summary.revision, R"(,"sent":)", summary.sent,
+                                        R"(,"inserted":)", summary.inserted, R"(,"updated":)", summary.updated, "}\n"));
 }
 
 }  // namespace
@@ -106,7 +118,8 @@ absl::Status RunExport(const Invocation& run) {
   request.set_since_revision(run.flags.since);
   request.set_follow(run.Follows());
   ASSIGN_OR_RETURN(Client* const client, run.connect());
-  const bool to_file = !run.flags.out.empty() && run.flags.out != "-";
+  if (!run.flags.out_table.empty()) return MergeIntoTable(run, *client);
+const bool to_file = !run.flags.out.empty() && run.flags.out != "-";
   ASSIGN_OR_RETURN(const auto out,
                    OutputFile::Create(to_file ? run.flags.out : "-", run.console.streams().out));
   std::string header;

@@ -9,37 +9,9 @@
 namespace dimkey {
 namespace {
 
-constexpr uint64_t kRowsForPeople = 50;
-
-uint64_t Limit(const Flags& flags) { return flags.limit.value_or(flags.json ? 0 : kRowsForPeople); }
-
-std::string ToSeconds(const google::protobuf::Timestamp& time) {
-  return FormatTime(time.seconds() * kSecond);
-}
-
 std::string Size(uint64_t bytes) {
   return bytes < 10'000'000 ? WithCommas((bytes + 999) / 1000) + " kB"
                             : WithCommas(bytes / 1'000'000) + " MB";
-}
-
-absl::Status PrintRecords(const Invocation& run, Client& client) {
-  v1::ReadGarbageRequest request;
-  request.set_dimension(run.flags.target);
-  request.set_follow(run.Follows());
-  if (run.flags.cursor) request.set_cursor(*run.flags.cursor);
-  return client.ReadGarbage(request, [&](const v1::ReadGarbageResponse& response) {
-    std::string text;
-    for (const v1::GarbageRecord& r : response.records()) {
-      if (run.flags.json) {
-        text += JsonLine(r);
-        continue;
-      }
-      absl::StrAppend(&text, r.offset(), " ", ToSeconds(r.logged_at()), " ", r.dimension(), " ",
-                      Quoted(r.value()), " ", ShortName(r.reason()), ", ",
-                      DescribeRow(r.source(), r.row()), "\n");
-    }
-    return run.console.Print(text);
-  });
 }
 
 absl::Status PrintRestatements(const Invocation& run, Client& client) {
@@ -78,46 +50,11 @@ absl::StatusOr<std::vector<std::string>> Targets(const Invocation& run, Client& 
   return names;
 }
 
-absl::Status RunGarbage(const Invocation& run) {
-  ASSIGN_OR_RETURN(Client* const client, run.connect());
-  if (run.flags.follow || run.flags.records || run.flags.cursor) return PrintRecords(run, *client);
-  v1::ReportGarbageRequest request;
-  request.set_dimension(run.flags.target);
-  request.set_limit(Limit(run.flags));
-  uint64_t shown = 0;
-  uint64_t groups = 0;
-  uint64_t misses = 0;
-  RETURN_IF_ERROR(client->ReportGarbage(request, [&](const v1::ReportGarbageResponse& response) {
-    shown += response.groups_size();
-    groups = response.total_groups();
-    misses = response.total_count();
-    std::string text;
-    TextTable table = {{"dimension", "value", "reason", "count", "status", "last seen", "source"}};
-    for (const v1::GarbageGroup& g : response.groups()) {
-      if (run.flags.json) {
-        text += JsonLine(g);
-        continue;
-      }
-      table.push_back({g.dimension(), Quoted(g.value()), ShortName(g.reason()),
-                       WithCommas(g.count()), ShortName(g.status()), ToSeconds(g.last_seen()),
-                       absl::StrCat(g.source(), g.source().empty() ? "row " : " line ",
-                                    absl::StrJoin(g.sample_rows(), ", "))});
-    }
-    return run.console.Print(table.size() > 1 ? FormatTable(table) : text);
-  }));
-  run.console.Say(groups == 0
-                      ? "no garbage"
-                      : absl::StrCat(WithCommas(misses), misses == 1 ? " miss of " : " misses of ",
-                                     WithCommas(groups), groups == 1 ? " value" : " values",
-                                     shown < groups ? "; --limit 0 shows them all" : ""));
-  return absl::OkStatus();
-}
-
 absl::Status RunLoads(const Invocation& run) {
   ASSIGN_OR_RETURN(Client* const client, run.connect());
   if (!run.flags.keys.empty()) return PrintRestatements(run, *client);
   ASSIGN_OR_RETURN(const std::vector<std::string> targets, Targets(run, *client, true));
-  const uint64_t limit = Limit(run.flags) == 0 ? UINT64_MAX : Limit(run.flags);
+  const uint64_t limit = run.Limit() == 0 ? UINT64_MAX : run.Limit();
   std::vector<v1::Load> loads;
   for (const std::string& target : targets) {
     v1::ListLoadsRequest request;
@@ -160,12 +97,15 @@ absl::Status RunStatus(const Invocation& run) {
                      absl::StrCat(d.highest_key()), absl::StrCat(d.revision()),
                      ToSeconds(d.last_change()), d.indexed() ? Size(d.index_bytes()) : "on disk"});
   }
-  const v1::GarbageLogStatus& garbage = status.garbage();
+  TextTable marks = {{"delta load of", "from", "to", "column", "watermark", "load"}};
+for (const v1::Watermark& w : status.watermarks()) {
+  marks.push_back({w.target(), w.source(), w.destination(), w.column(), w.value(), w.load_id()});
+}
+const v1::GarbageLogStatus& garbage = status.garbage();
   if (!garbage.trim_error().empty())
     run.console.Say("trimming garbage failed: " + garbage.trim_error());
   return run.console.Print(absl::StrCat(
-      FormatTable(table),
-      "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
+      FormatTable(table), marks.size() > 1 ? "\n" + FormatTable(marks) : "", "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
       " records kept (", Size(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
       " trimmed\nstore ", status.store_id(), ", dimkey ", status.server_version(), "\n"));
 }

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+
 #include "core/display.h"
 #include "core/limits.h"
 #include "core/normalise.h"
@@ -13,10 +13,6 @@
 namespace dimkey {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{1} << 20;
-// Bounds a batch of short rows. Also, each chunk's rows must fit one request.
-constexpr size_t kChunkRows = 50'000;
-static_assert(kChunkRows <= kMaxBatchRows);
 constexpr uint64_t kLinesAboveHeader = 200;
 
 absl::StatusOr<std::string> Delimiters(const std::string& given) {
@@ -61,59 +57,32 @@ std::optional<Candidate> ReadCandidate(string_view text, bool is_end, size_t sta
   return candidate;
 }
 
-void Rename(const TableSource& source, std::vector<std::string>& names) {
-  for (std::string& name : names) {
-    const auto found =
-        std::find_if(source.renames.begin(), source.renames.end(),
-                     [&](const auto& r) { return FoldName(r.first) == FoldName(name); });
-    if (found != source.renames.end()) name = found->second;
-  }
-}
-
-size_t CountWanted(const std::vector<std::string>& names,
-                   const std::vector<std::vector<std::string>>& wanted) {
+size_t CountWanted(const std::vector<std::string>& names, const Renames& renames, const WantedColumns& wanted) {
   absl::flat_hash_set<std::string> folded;
-  for (const std::string& name : names) folded.insert(FoldName(name));
-  return std::count_if(wanted.begin(), wanted.end(), [&](const std::vector<std::string>& any) {
-    return std::any_of(any.begin(), any.end(),
+  for (const std::string& name : names) folded.insert(FoldName(Renamed(renames, name)));
+  return std::count_if(wanted.begin(), wanted.end(), [&](const WantedColumn& column) {
+    return std::any_of(column.names.begin(), column.names.end(),
                        [&](const auto& n) { return folded.contains(FoldName(n)); });
   });
 }
 
-// Just past the line end that follows `start`, or the size of the text.
-size_t NextLine(string_view text, size_t start) {
-  const size_t end = text.find_first_of("\r\n", start);
-  if (end == string_view::npos) return text.size();
-  return end + (text.substr(end, 2) == "\r\n" ? 2 : 1);
-}
-
-}  // namespace
-
-v1::ReadOptions MergeReadOptions(const v1::ReadOptions& given, const v1::ReadOptions& defaults) {
-  v1::ReadOptions merged = defaults;
-  if (!given.columns().empty()) merged.clear_columns();
-  if (!given.null_text().empty()) merged.clear_null_text();
-  merged.MergeFrom(given);
-  return merged;
-}
-
-absl::StatusOr<std::unique_ptr<CsvReader>> CsvReader::Open(
-    const TableSource& source, const std::vector<std::vector<std::string>>& wanted) {
-  std::unique_ptr<CsvReader> reader(new CsvReader());
-  ASSIGN_OR_RETURN(reader->source_,
-                   TextSource::Open(source.path, source.standard_input, source.read.encoding()));
-  reader->null_texts_.assign(source.read.null_text().begin(), source.read.null_text().end());
-  RETURN_IF_ERROR(reader->source_->Read(kMaxRowBytes, reader->rest_));
-  RETURN_IF_ERROR(reader->FindHeader(source, wanted));
-  if (reader->names_.size() > kMaxColumns) {
-    return Invalid(reader->source_->name(), " has more than the limit of ", kMaxColumns,
-                   " columns");
+class CsvReader final : public FileReader {
+ public:
+  CsvReader(const TableSource& source, OpenedFile file) : FileReader(source, std::move(file)) {
+    plain_csv_ = !source_->file().is_compressed();
   }
-  return reader;
-}
+
+  absl::Status FindHeader(const TableSource& source, const WantedColumns& wanted);
+  absl::StatusOr<bool> Next(CsvChunk& chunk) override;
+
+ private:
+  absl::Status DropEmptyRows(CsvChunk& chunk);
+
+  std::string header_;
+};
 
 absl::Status CsvReader::FindHeader(const TableSource& source,
-                                   const std::vector<std::vector<std::string>>& wanted) {
+                                   const WantedColumns& wanted) {
   ASSIGN_OR_RETURN(const std::string delimiters, Delimiters(source.read.delimiter()));
   const auto& given = source.read.columns();
   std::optional<Candidate> best;
@@ -124,8 +93,8 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
       std::optional<Candidate> candidate =
           ReadCandidate(rest_, source_->done(), start, line, delimiter);
       if (!candidate) continue;
-      Rename(source, candidate->names);
-      candidate->score = given.empty() ? CountWanted(candidate->names, wanted)
+      
+      candidate->score = given.empty() ? CountWanted(candidate->names, source.renames, wanted)
                                        : size_t{std::ssize(candidate->names) == given.size()};
       if (!best || candidate->score > best->score ||
           (candidate->score == best->score && line == best->line &&
@@ -138,10 +107,9 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
   delimiter_ = best ? best->delimiter : delimiters[0];
   if (!given.empty()) {
     names_.assign(given.begin(), given.end());
-    for (const std::string& name : names_)
-      AppendCsvField(name, delimiter_, raw_names_.emplace_back());
+    
   } else if (best) {
-    RETURN_IF_ERROR(CheckText(string_view(rest_).substr(0, best->end), 1));
+    RETURN_IF_ERROR(source_->CheckText(string_view(rest_).substr(0, best->end), 1));
     names_ = std::move(best->names);
     raw_names_ = std::move(best->raw);
     header_ = absl::StrJoin(raw_names_, std::string(1, delimiter_));
@@ -156,22 +124,7 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
     RETURN_IF_ERROR(Next(chunk).status());
     return Invalid(source_->name(), " is empty: it has no header");
   }
-  if (!given.empty()) Rename(source, names_);
-  for (const auto& [from, to] : source.renames) {
-    if (std::find(names_.begin(), names_.end(), to) == names_.end()) {
-      return Invalid("--map: ", source_->name(), " has no column ", Quoted(from));
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CsvReader::CheckText(string_view text, uint64_t line) const {
-  if (IsUtf8(text)) return absl::OkStatus();
-  for (size_t start = 0; IsUtf8(text.substr(start, NextLine(text, start) - start)); ++line) {
-    start = NextLine(text, start);
-  }
-  return Invalid(DescribeRow(source_->name(), line), ": the bytes are not ", source_->encoding(),
-                 "; name the file's encoding with --encoding, such as --encoding windows-1252");
+  return Finish(source);
 }
 
 absl::Status CsvReader::DropEmptyRows(CsvChunk& chunk) {
@@ -210,7 +163,7 @@ absl::StatusOr<bool> CsvReader::Next(CsvChunk& chunk) {
         scan.Scan(chunk.text, delimiter_, line_, source_->done(), kChunkRows);
     // Rows before a fault are handed out first, so that faults are reported in the file's order.
     if (!scanned.ok() && scan.rows.empty()) return Invalid(source_->name(), " ", scanned.message());
-    RETURN_IF_ERROR(CheckText(string_view(chunk.text).substr(0, scan.consumed), line_));
+    RETURN_IF_ERROR(source_->CheckText(string_view(chunk.text).substr(0, scan.consumed), line_));
     rest_.assign(chunk.text, scan.consumed);
     chunk.text.resize(scan.consumed);
     line_ = scan.next_line;
@@ -227,38 +180,13 @@ absl::StatusOr<bool> CsvReader::Next(CsvChunk& chunk) {
   return false;
 }
 
-void CsvReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows, size_t index,
-                           v1::Column& column) const {
-  const CsvField* const fields = chunk.scan.fields.data() + index;
-  size_t bytes = 0;
-  for (const CsvRow& row : rows) {
-    if (index < row.fields) bytes += fields[row.first_field].end - fields[row.first_field].begin;
-  }
-  column.set_name(names_[index]);
-  column.mutable_offsets()->assign((rows.size() + 1) * 4, '\0');
-  column.mutable_data()->resize(bytes);
-  char* offset = column.mutable_offsets()->data();
-  char* const data = column.mutable_data()->data();
-  std::string scratch;
-  uint32_t size = 0;
-  for (const CsvRow& row : rows) {
-    if (index < row.fields) {
-      string_view value = FieldValue(chunk.text, fields[row.first_field], scratch);
-      if (spaced_ && index > 0 && !fields[row.first_field].quoted) absl::ConsumePrefix(&value, " ");
-      if (null_texts_.empty() ||
-          std::find(null_texts_.begin(), null_texts_.end(), Trim(value)) == null_texts_.end()) {
-        std::memcpy(data + size, value.data(), value.size());
-        size += value.size();
-      }
-    }
-    std::memcpy(offset += 4, &size, 4);
-  }
-  column.mutable_data()->resize(size);
-}
+}  // namespace
 
-std::string CsvReader::DescribeRagged(const CsvRow& row) const {
-  return absl::StrCat("the row has ", row.fields, row.fields == 1 ? " field" : " fields", ", not ",
-                      names_.size());
+absl::StatusOr<std::unique_ptr<TableReader>> OpenCsv(const TableSource& source, OpenedFile file,
+                                                     const WantedColumns& wanted) {
+  auto reader = std::make_unique<CsvReader>(source, std::move(file));
+  RETURN_IF_ERROR(reader->FindHeader(source, wanted));
+  return reader;
 }
 
 }  // namespace dimkey

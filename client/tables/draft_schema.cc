@@ -5,6 +5,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "client/postgres/session.h"
+#include "client/tables/debezium.h"
+#include "client/tables/open_table.h"
 #include "core/schema.h"
 #include "core/value.h"
 
@@ -73,20 +76,27 @@ void Name(const std::string& header, const std::string& dimension, Column& colum
   if (FoldName(name) != FoldName(header)) column.add_aliases(std::string(Trim(header)));
 }
 
+// After the table, or the file without its extensions.
+std::string NameOf(const TableSource& source) {
+  if (IsPostgresUrl(source.path)) return SnakeCase(source.table.substr(source.table.rfind('.') + 1), true);
+  const std::string file = std::filesystem::path(source.path).filename();
+  return SnakeCase(file.substr(0, file.find('.')), true);
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Schema> DraftSchema(const TableSource& source, const std::string& name,
                                        const std::vector<std::string>& key) {
-  std::vector<std::vector<std::string>> wanted;
+  WantedColumns wanted;
   wanted.reserve(key.size());
-  for (const std::string& part : key) wanted.push_back({part});
-  ASSIGN_OR_RETURN(const std::unique_ptr<CsvReader> reader, CsvReader::Open(source, wanted));
+  for (const std::string& part : key) wanted.push_back({{part}, v1::VALUE_TYPE_TEXT, true});
+  ASSIGN_OR_RETURN(const std::unique_ptr<TableReader> reader, OpenTable(source, wanted));
   const std::vector<std::string>& headers = reader->names();
 
   v1::Schema schema;
   v1::Dimension& dimension = *schema.add_dimensions();
   dimension.set_name(
-      name.empty() ? SnakeCase(std::filesystem::path(source.path).stem().string(), true) : name);
+      name.empty() ? NameOf(source) : name);
   if (dimension.name().empty()) dimension.set_name("dimension");
   if (source.read.ByteSizeLong() > 0) *dimension.mutable_read() = source.read;
   std::vector<bool> in_key(headers.size());
@@ -102,7 +112,7 @@ absl::StatusOr<v1::Schema> DraftSchema(const TableSource& source, const std::str
   for (CsvChunk chunk;;) {
     ASSIGN_OR_RETURN(const bool more, reader->Next(chunk));
     if (!more) break;
-    std::erase_if(chunk.scan.rows, [&](const CsvRow& row) { return reader->IsRagged(row); });
+    std::erase_if(chunk.scan.rows, [&](const CsvRow& row) { return reader->IsUnusable(row); });
     for (size_t i = 0; i < headers.size(); ++i) {
       if (in_key[i] || evidence[i].settled()) continue;
       reader->ReadColumn(chunk, chunk.scan.rows, i, column);
@@ -111,7 +121,7 @@ absl::StatusOr<v1::Schema> DraftSchema(const TableSource& source, const std::str
     }
   }
   for (size_t i = 0; i < headers.size(); ++i) {
-    if (in_key[i] || FoldName(headers[i]).empty()) continue;
+    if (in_key[i] || FoldName(headers[i]).empty() || absl::StartsWith(headers[i], kDebeziumPrefix)) continue;
     v1::Attribute& attribute = *dimension.add_attributes();
     Name(headers[i], dimension.name(), attribute);
     attribute.set_type(evidence[i].type());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/tables/csv_reader.h"
+#include "client/tables/table_reader.h"
 #include "dimkey/v1/schema.pb.h"
 
 namespace dimkey {

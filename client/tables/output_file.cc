@@ -24,7 +24,7 @@ fs::path RegularPath(const std::string& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   // /dev/stdout and its like name a descriptor, even when a regular file is behind it.
-  if (path == "-" || absl::StartsWith(path, "/dev/std") || absl::StartsWith(path, "/dev/fd/") ||
+  if (path == "-" || absl::StrContains(path, "://") || absl::StartsWith(path, "/dev/std") || absl::StartsWith(path, "/dev/fd/") ||
       (fs::exists(status) && !fs::is_regular_file(status))) {
     return {};
   }
@@ -36,7 +36,7 @@ fs::path RegularPath(const std::string& path) {
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path,
                                                                int standard_output) {
   // The rest of a URL may hold a password, so it is not repeated.
-  if (absl::StrContains(path, "://")) return Invalid("the target must be a file or -, not a URL");
+  if (absl::StrContains(path, "://")) return Invalid("this kind of URL cannot be written here");
   std::unique_ptr<OutputFile> out(new OutputFile());
   out->name_ = path == "-" ? "standard output" : Printable(path);
   const fs::path target = RegularPath(path);

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/strings/str_join.h"
-#include "client/tables/csv_reader.h"
+#include "client/tables/table_reader.h"
 #include "client/tables/output_file.h"
 #include "core/display.h"
 #include "dimkey/v1/load.pb.h"
@@ -12,7 +12,7 @@
 namespace dimkey {
 
 // The line and the cause come first, because a ragged row fits no header.
-inline std::string RejectsHeader(const CsvReader& reader) {
+inline std::string RejectsHeader(const TableReader& reader) {
   const std::string delimiter(1, reader.delimiter());
   return absl::StrCat("reject_line", delimiter, "reject_reason", delimiter,
                       absl::StrJoin(reader.raw_names(), delimiter), "\n");
@@ -25,7 +25,7 @@ inline void AppendReject(uint64_t line, string_view cause, string_view raw, char
   absl::StrAppend(&(out += delimiter), raw, "\n");
 }
 
-inline void NoteSkipped(const CsvReader& reader, v1::LoadReport& report) {
+inline void NoteSkipped(const TableReader& reader, v1::LoadReport& report) {
   if (reader.skipped() == 0) return;
   report.add_notes(
       absl::StrCat("skipped ", reader.skipped(), " line(s) that are empty or not data"));

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/base.h"
+#include "client/tables/byte_source.h"
 
 struct UConverter;
 
@@ -11,41 +11,36 @@ namespace dimkey {
 
 class TextSource {
  public:
-  // `path` may be "-", for the descriptor `standard_input`. The encoding is the one that a byte
-  // order mark gives, or else `encoding`, or else UTF-8.
+  // As ByteSource::Open. The encoding is the one that a byte order mark gives, or else `encoding`,
+  // or else UTF-8.
   static absl::StatusOr<std::unique_ptr<TextSource>> Open(const std::string& path,
                                                           int standard_input,
                                                           const std::string& encoding);
-  ~TextSource();
 
   // Appends about `size` bytes, or what is left. The cuts depend on the file's content alone.
-  // Input that does not decode comes through as bytes that are not UTF-8, for the caller to place.
+  // Input that does not decode comes through as bytes that are not UTF-8, for CheckText to place.
   absl::Status Read(size_t size, std::string& out);
-  bool done() const { return done_; }
+  bool done() const { return failed_ || file_->done(); }
 
-  // For messages and the garbage log: the path, or its end if it is long.
-  const std::string& name() const { return name_; }
-  const std::string& encoding() const { return encoding_; }
-  // Whether opening the path again gives the same input.
-  bool is_repeatable() const { return repeatable_; }
-  // From 0 to 1, or negative if the size is unknown.
-  double progress() const;
+  // Fails, with the line, unless `text` decoded. It is part of the file and starts on `line`.
+  absl::Status CheckText(string_view text, uint64_t line) const;
+
+  const ByteSource& file() const { return *file_; }
+  const std::string& name() const { return file_->name(); }
 
  private:
   using Converter = std::unique_ptr<UConverter, void (*)(UConverter*)>;
 
   TextSource();
-  absl::Status ReadBytes(size_t size, std::string& out);
 
-  std::string name_;
+  std::unique_ptr<ByteSource> file_;
   std::string encoding_;
-  int file_ = -1;
-  bool repeatable_ = false;
-  uint64_t size_ = 0;
-  uint64_t position_ = 0;
-  bool done_ = false;
-  std::string bytes_;  // Read but not yet decoded.
+  bool failed_ = false;
+  std::string bytes_;
   Converter from_;
 };
+
+// Just past the line end that follows `start`, or the size of the text.
+size_t NextLine(string_view text, size_t start);
 
 }  // namespace dimkey

@@ -1,0 +1,130 @@
+// Repairs a PostgreSQL table in one transaction, writing only the rows that change.
+#include "absl/strings/str_join.h"
+#include "client/postgres/copy_text.h"
+#include "client/postgres/reader.h"
+#include "client/tables/repairer.h"
+#include "client/tables/scratch_file.h"
+#include "core/schema.h"
+
+namespace dimkey {
+namespace {
+
+// After the columns that a repair reads: where the row is.
+constexpr char kRowAddress[] = R"(tableoid AS "dimkey:table", ctid AS "dimkey:row")";
+
+class TableRepair {
+ public:
+  TableRepair(std::shared_ptr<PgSession> session, PgTable table, const RepairRequest& request, const v1::Fact& fact)
+      : session_(std::move(session)), table_(std::move(table)), request_(request), fact_(fact) {}
+
+  absl::StatusOr<RepairReport> Run(Client& client, const v1::Schema& schema) {
+    RETURN_IF_ERROR(session_->Run("BEGIN"));
+    // Rows are found again by their addresses, which only a writer changes. Readers go on.
+    if (!request_.dry_run) RETURN_IF_ERROR(session_->Run(absl::StrCat("LOCK ", table_.sql, " IN SHARE ROW EXCLUSIVE MODE")));
+    TableSource source;
+    source.read = MergeReadOptions(request_.target.read, fact_.read());
+    ASSIGN_OR_RETURN(source.query, Select());
+    ASSIGN_OR_RETURN(const auto reader, OpenQuery(session_, source, table_.sql));
+    ASSIGN_OR_RETURN(const auto repairer, Repairer::Make(client, schema, fact_, *reader, source.read, kinds_));
+    uint64_t rows = 0;
+    for (CsvChunk chunk;;) {
+      ASSIGN_OR_RETURN(const bool more, reader->Next(chunk));
+      if (!more) break;
+      ASSIGN_OR_RETURN(const std::vector<KeyChange> changes, repairer->Examine(chunk));
+      if (!request_.dry_run) RETURN_IF_ERROR(Keep(*reader, chunk, changes));
+      request_.progress(rows += chunk.scan.rows.size(), -1);
+    }
+    if (!request_.dry_run && repairer->report().rows_changed > 0) RETURN_IF_ERROR(Within(table_.sql, Update()));
+    return repairer->report();
+  }
+
+ private:
+  absl::StatusOr<std::string> Select() {
+    std::vector<std::string> wanted = FactColumns(fact_);
+    for (const v1::Reference& reference : fact_.references()) wanted.push_back(reference.column());
+    std::vector<std::string> names;
+    names.reserve(table_.columns.size());
+    for (const PgColumn& column : table_.columns) names.push_back(Renamed(request_.target.renames, column.name));
+    const ColumnNames known(names);
+    std::string select = "SELECT ";
+    for (const std::string& name : wanted) {
+      ASSIGN_OR_RETURN(const int column, known.Find(name));
+      if (column < 0) continue;
+      absl::StrAppend(&select, session_->Identifier(table_.columns[column].name), " AS ", session_->Identifier(name), ", ");
+      kinds_.push_back(table_.columns[column].kind);
+    }
+    std::vector<std::string> unknown;
+    for (const v1::Reference& reference : fact_.references()) {
+      const absl::StatusOr<int> column = known.Require(reference.column());
+      RETURN_IF_ERROR(Within(table_.sql, column.status()));
+      keys_.push_back(session_->Identifier(table_.columns[*column].name));
+      unknown.push_back(absl::StrCat("coalesce(", keys_.back(), ", '-1') = '-1'"));
+    }
+    absl::StrAppend(&select, kRowAddress, " FROM ", table_.sql);
+    // Without an event time, no fact can have been restated.
+    return fact_.event_time().empty() ? absl::StrCat(select, " WHERE ", absl::StrJoin(unknown, " OR ")) : select;
+  }
+
+  // The session is busy reading, so the changes wait in a file.
+  absl::Status Keep(const TableReader& reader, const CsvChunk& chunk, const std::vector<KeyChange>& changes) {
+    std::string text;
+    std::string scratch;
+    for (auto change = changes.begin(); change != changes.end();) {
+      const uint32_t row = change->row;
+      for (const CsvField field : chunk.scan.FieldsOf(chunk.scan.rows[row]).subspan(reader.names().size() - 2)) {
+        AppendCopyValue(FieldValue(chunk.text, field, scratch), text);
+      }
+      for (int reference = 0; reference < fact_.references_size(); ++reference) {
+        if (change != changes.end() && change->row == row && change->reference == reference) {
+          absl::StrAppend(&text, (change++)->key, "\t");
+        } else {
+          AppendCopyValue(std::nullopt, text);
+        }
+      }
+      EndCopyRow(text);
+    }
+    return text.empty() ? absl::OkStatus() : changes_.Write(text);
+  }
+
+  absl::Status Update() {
+    std::vector<std::string> assignments;
+    assignments.reserve(keys_.size());
+    for (const std::string& key : keys_) assignments.push_back(absl::StrCat(key, " = coalesce(s.", key, ", t.", key, ")"));
+    RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_repairs AS SELECT ", kRowAddress, ", ",
+                                               absl::StrJoin(keys_, ", "), " FROM ", table_.sql, " LIMIT 0")));
+    RETURN_IF_ERROR(session_->Run("COPY pg_temp.dimkey_repairs FROM STDIN"));
+    for (std::string text;;) {
+      ASSIGN_OR_RETURN(const bool more, changes_.Read(text));
+      if (!more) break;
+      RETURN_IF_ERROR(session_->PutCopy(text));
+    }
+    RETURN_IF_ERROR(session_->EndCopy());
+    RETURN_IF_ERROR(session_->Run("ANALYZE pg_temp.dimkey_repairs"));
+    absl::Status updated = session_->Run(absl::StrCat(
+        "UPDATE ", table_.sql, " t SET ", absl::StrJoin(assignments, ", "),
+        R"( FROM pg_temp.dimkey_repairs s WHERE t.tableoid = s."dimkey:table" AND t.ctid = s."dimkey:row")"));
+    if (updated.ok()) updated = session_->Run("COMMIT");
+    if (updated.ok() || session_->error_code() != "23503") return updated;
+    return Refused(updated.message(), "; dimkey export brings a dimension's table up to date");
+  }
+
+  std::shared_ptr<PgSession> session_;
+  const PgTable table_;
+  const RepairRequest& request_;
+  const v1::Fact& fact_;
+  std::vector<PgColumn::Kind> kinds_;  // Of the columns that are read.
+  std::vector<std::string> keys_;      // Quoted.
+  ScratchFile changes_;
+};
+
+}  // namespace
+
+absl::StatusOr<RepairReport> RepairTable(Client& client, const v1::Schema& schema, const v1::Fact& fact, const RepairRequest& request) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<PgSession> session, PgSession::Connect(request.target.path));
+  ASSIGN_OR_RETURN(PgTable table, PgTable::Find(*session, request.target.table));
+  if (!request.dry_run) RETURN_IF_ERROR(table.Lock(*session));
+  if (!table.exists) return absl::NotFoundError(absl::StrCat(session->name(), " has no table ", table.sql));
+  return TableRepair(session, std::move(table), request, fact).Run(client, schema);
+}
+
+}  // namespace dimkey

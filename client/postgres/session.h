@@ -1,0 +1,73 @@
+// One connection to PostgreSQL. No message or name that comes from here has a password.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/base.h"
+
+struct pg_conn;
+struct pg_result;
+
+namespace dimkey {
+
+bool IsPostgresUrl(string_view path);
+
+// For one thread. Ending it rolls back what is not committed. Times are read and shown in UTC.
+class PgSession {
+ public:
+  // Nulls are empty.
+  using Rows = std::vector<std::vector<std::string>>;
+  using Values = std::vector<std::string>;
+
+  struct Field {
+    std::string name;
+    unsigned type;
+    int modifier;
+  };
+
+  // What the URL leaves out comes from libpq's environment variables and files.
+  static absl::StatusOr<std::unique_ptr<PgSession>> Connect(const std::string& url);
+  ~PgSession();
+
+  // postgresql://HOST:PORT/DATABASE
+  const std::string& name() const { return name_; }
+
+  // Each runs one statement. Parameters and results are text or bytea, and so need casts.
+  absl::StatusOr<Rows> Query(const std::string& sql, const Values& parameters = {});
+  absl::Status Run(const std::string& sql, const Values& parameters = {}) { return Query(sql, parameters).status(); }
+  absl::StatusOr<std::vector<Field>> FieldsOf(const std::string& sql);
+  // Of the last statement.
+  uint64_t rows_changed() const { return rows_changed_; }
+  // Of the last failure: its SQLSTATE, and the row of a COPY that it names, or 0.
+  const std::string& error_code() const { return error_code_; }
+  uint64_t error_row() const { return error_row_; }
+
+  std::string Identifier(string_view name) const;
+  std::string Identifiers(const Values& names, const char* prefix = "") const;
+  std::string Literal(string_view text) const;
+
+  // After COPY ... FROM STDIN. It has succeeded only once EndCopy has.
+  absl::Status PutCopy(string_view bytes);
+  absl::Status EndCopy();
+  // After COPY ... TO STDOUT. Appends one row, or returns false at the end.
+  absl::StatusOr<bool> GetCopy(std::string& out);
+
+ private:
+  using Result = std::unique_ptr<pg_result, void (*)(pg_result*)>;
+
+  explicit PgSession(pg_conn* connection) : connection_(connection) {}
+  absl::StatusOr<Result> Execute(const std::string& sql, const Values& parameters);
+  absl::Status Check(const pg_result* result);
+  absl::Status Drain();
+
+  pg_conn* connection_;
+  std::string name_;
+  uint64_t rows_changed_ = 0;
+  std::string error_code_;
+  uint64_t error_row_ = 0;
+};
+
+}  // namespace dimkey

@@ -1,0 +1,81 @@
+#include "client/postgres/table.h"
+
+#include <map>
+
+#include "core/column.h"
+#include "core/display.h"
+#include "core/hash.h"
+
+namespace dimkey {
+namespace {
+
+std::string LockNumber(const std::string& name) { return absl::StrCat(static_cast<int64_t>(Hash64("dimkey " + name, 0))); }
+
+PgColumn::Kind KindOf(const std::string& type, const std::string& category) {
+  static const std::map<std::string, PgColumn::Kind> kKinds = {
+      {"int2", PgColumn::kInteger}, {"int4", PgColumn::kInteger}, {"int8", PgColumn::kInteger},
+      {"date", PgColumn::kDate}, {"timestamp", PgColumn::kLocalTime}, {"timestamptz", PgColumn::kInstant},
+      {"uuid", PgColumn::kUuid}};
+  const auto found = kKinds.find(type);
+  return found != kKinds.end() ? found->second : category == "S" ? PgColumn::kText : PgColumn::kOther;
+}
+
+}  // namespace
+
+absl::StatusOr<PgTable> PgTable::Find(PgSession& session, const std::string& text) {
+  const absl::StatusOr<PgSession::Rows> found = session.Query(
+      "WITH given AS (SELECT parse_ident($1::text) AS parts),"
+      " named AS (SELECT parts[cardinality(parts)]::name AS name, coalesce("
+      "   (SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+      "    WHERE c.oid = to_regclass($1::text)),"
+      "   parts[cardinality(parts) - 1]::name, current_schema()) AS schema FROM given)"
+      " SELECT name::text, quote_ident(schema), quote_ident(name) FROM named",
+      {text});
+  RETURN_IF_ERROR(Within("table " + Quoted(text), found.status()));
+  const std::vector<std::string>& row = (*found)[0];
+  if (row[1].empty()) return Refused("table ", Quoted(text), " needs a schema, as in public.sales");
+  PgTable table{row[0], row[1], absl::StrCat(row[1], ".", row[2])};
+  RETURN_IF_ERROR(table.Describe(session));
+  return table;
+}
+
+absl::Status PgTable::Describe(PgSession& session) {
+  ASSIGN_OR_RETURN(const PgSession::Rows rows,
+                   session.Query("SELECT attname::text, b.typname::text, b.typcategory::text, attnotnull::text, attgenerated::text"
+                                 " FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
+                                 " JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)"
+                                 " WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+                                 {sql}));
+  exists = !rows.empty();
+  columns.clear();
+  for (const auto& row : rows) columns.push_back({row[0], KindOf(row[1], row[2]), row[3] == "true", !row[4].empty()});
+  return absl::OkStatus();
+}
+
+absl::Status PgTable::Lock(PgSession& session) {
+  RETURN_IF_ERROR(session.Run("SELECT pg_advisory_lock($1::text::bigint)", {LockNumber(sql)}));
+  return Describe(session);
+}
+
+absl::StatusOr<int> PgTable::ColumnFor(const std::string& column) const {
+  std::vector<std::string> names;
+  for (const PgColumn& own : columns) {
+    if (own.name == column) return names.size();
+    names.push_back(own.name);
+  }
+  return ColumnNames(std::move(names)).Find(column);
+}
+
+absl::Status PgTable::Provide(PgSession& session, const char* own, const char* definition) const {
+  // Asking first spares a role that may not create tables, once they are there.
+  ASSIGN_OR_RETURN(const PgSession::Rows found, session.Query("SELECT to_regclass($1::text)::text", {Beside(own)}));
+  if (!found[0][0].empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(session.Run("BEGIN"));
+  // Two creations at once would collide, IF NOT EXISTS or not.
+  RETURN_IF_ERROR(session.Run("SELECT pg_advisory_xact_lock($1::text::bigint)", {LockNumber(Beside(own))}));
+  RETURN_IF_ERROR(Within(absl::StrCat("dimkey keeps its records in ", Beside(own)),
+                         session.Run(absl::StrCat("CREATE TABLE IF NOT EXISTS ", Beside(own), " (", definition, ")"))));
+  return session.Run("COMMIT");
+}
+
+}  // namespace dimkey

@@ -1,0 +1,43 @@
+// A PostgreSQL table that may or may not exist, and the tables in which dimkey keeps its records.
+#pragma once
+
+#include <vector>
+
+#include "client/postgres/session.h"
+
+namespace dimkey {
+
+struct PgColumn {
+  // How its values must be written.
+  enum Kind { kText, kInteger, kDate, kLocalTime, kInstant, kUuid, kOther };
+
+  std::string name;
+  Kind kind = kText;
+  bool not_null = false;
+  bool generated = false;
+};
+
+struct PgTable {
+  // `text` is a name as SQL reads it: perhaps with a schema, and in lower case unless quoted.
+  static absl::StatusOr<PgTable> Find(PgSession& session, const std::string& text);
+
+  // Waits until no other dimkey writes the table, and keeps them out until the session ends.
+  // Then looks at the table afresh.
+  absl::Status Lock(PgSession& session);
+  absl::Status Describe(PgSession& session);
+
+  // The index of the column that the name means, in any letter case or spacing, or -1.
+  absl::StatusOr<int> ColumnFor(const std::string& column) const;
+  // One of dimkey's own tables, which stand in the same schema.
+  std::string Beside(const char* own) const { return schema_sql + "." + own; }
+  // Creates one of them, unless it is there. REQUIRES: no open transaction.
+  absl::Status Provide(PgSession& session, const char* own, const char* columns) const;
+
+  std::string name;        // Plain, without the schema.
+  std::string schema_sql;  // Quoted where SQL needs that.
+  std::string sql;         // The same, with the schema.
+  bool exists = false;
+  std::vector<PgColumn> columns;
+};
+
+}  // namespace dimkey

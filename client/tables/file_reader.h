@@ -1,0 +1,40 @@
+// What the readers of text files share.
+#pragma once
+
+#include <filesystem>
+
+#include "client/tables/table_reader.h"
+#include "client/tables/text_source.h"
+
+namespace dimkey {
+
+// A file that is open, and its first text.
+struct OpenedFile {
+  std::unique_ptr<TextSource> source;
+  std::string start;
+};
+
+// An absolute path, or "-".
+inline std::string FileIdentity(const std::string& path) {
+  std::error_code error;
+  return path == "-" ? path : SourceName(std::filesystem::absolute(path, error).lexically_normal().string());
+}
+
+class FileReader : public TableReader {
+ public:
+  double progress() const override { return source_->file().progress(); }
+
+ protected:
+  FileReader(const TableSource& source, OpenedFile file)
+      : source_(std::move(file.source)), rest_(std::move(file.start)) {
+    name_ = source_->name();
+    identity_ = FileIdentity(source.path);
+    repeatable_ = source_->file().is_repeatable();
+  }
+
+  std::unique_ptr<TextSource> source_;
+  std::string rest_;  // Read, but not yet taken.
+  uint64_t line_ = 1;
+};
+
+}  // namespace dimkey
