@@ -1,11 +1,12 @@
-add_library(dimkey_process STATIC process.cc)
+add_library(dimkey_process STATIC postgres_server.cc process.cc)
 target_include_directories(dimkey_process PUBLIC ${PROJECT_SOURCE_DIR})
 add_dependencies(dimkey_process dimkey dimkeyd)
 
 find_package(GTest REQUIRED)
 add_executable(dimkey_tests
   api_test.cc concurrency_test.cc garbage_test.cc harness.cc model_test.cc time_test.cc format_test.cc
-  csv_test.cc daemon_test.cc public_data_test.cc script_test.cc)
+  csv_test.cc daemon_test.cc public_data_test.cc script_test.cc delta_test.cc files_test.cc
+  night_test.cc postgres_test.cc)
 # Tests spend their time in the product, and optimising them would double the build.
 target_compile_options(dimkey_tests PRIVATE -O0 -Wno-sign-compare)
 target_compile_definitions(dimkey_tests PRIVATE DIMKEY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -17,8 +17,7 @@ using Records = std::vector<Texts>;
 // The header, then the rows.
 absl::StatusOr<Records> ReadAll(const std::string& bytes) {
   const TempDir directory;
-  ASSIGN_OR_RETURN(const auto reader,
-                   OpenTable({WriteFile(directory / "in.csv", bytes)}, {}));
+  ASSIGN_OR_RETURN(const auto reader, OpenTable({WriteFile(directory / "in.csv", bytes)}, {}));
   Records records = {reader->names()};
   std::string scratch;
   for (CsvChunk chunk;;) {

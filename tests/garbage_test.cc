@@ -103,6 +103,39 @@ TEST(GarbageLog, TrimsByAge) {
   EXPECT_EQ(Report(store).at(0).value(), "old");
 }
 
+TEST(GarbageLog, OnlyOpenTotalsOutliveTheRetention) {
+  Harness store(Mode::kEmbedded, {.age = 0});
+  store.Apply(kOneDimension);
+  store.Lookup(MakeLookup("d", {"a", "b"}));
+  store.Upsert("d", MakeRows({"k"}, {{"a"}}));
+  EXPECT_EQ(Report(store).size(), 2);
+  const std::vector<v1::GarbageGroup> groups = Report(store);
+  ASSERT_EQ(groups.size(), 1);
+  EXPECT_EQ(groups[0].value(), "b");
+}
+
+TEST(GarbageLog, AFilteredReportMayBeLargerThanMemory) {
+  Harness store(Mode::kIndexed);
+  store.Apply(kOneDimension);
+  Texts values;
+  for (int i = 0; i < 115'000; ++i) values.push_back(absl::StrCat(i, std::string(1000, 'x')));
+  values.push_back(values[0]);
+  v1::LookupRequest lookup = MakeLookup("d", values);
+  lookup.mutable_batch()->mutable_load()->set_id("wanted");
+  store.Lookup(lookup);
+  store.Lookup(MakeLookup("d", {values[0], "other"}));
+  v1::ReportGarbageRequest request;
+  request.set_load_id("wanted");
+  request.set_limit(1);
+  v1::ReportGarbageResponse report;
+  Ok(store.client().ReportGarbage(request, [&](const v1::ReportGarbageResponse& response) {
+    report = response;
+    return absl::OkStatus();
+  }));
+  EXPECT_EQ(report.total_groups(), 115'000);
+  EXPECT_EQ(report.groups(0).count(), 2);
+}
+
 TEST(GarbageLog, ReportsMoreValuesThanItRanks) {
   Harness store(Mode::kIndexed);
   store.Apply(kOneDimension);

@@ -73,6 +73,21 @@ std::vector<NamedRow> ParseCsv(const std::string& text);
 // A folder of public data files, or nothing if this machine lacks them.
 std::optional<std::string> PublicData(const std::string& name);
 
+inline constexpr char kOpenflightsSchema[] = R"(
+dimensions:
+  - name: airport
+    key: [{name: id, type: integer}]
+    attributes: [{name: name}, {name: city}, {name: iata}, {name: latitude, type: decimal}]
+    read:
+      columns: [id, name, city, country, iata, icao, latitude, longitude, feet, offset, dst, zone, type, source]
+      null_text: '\N'
+facts:
+  - name: route
+    references:
+      - {column: from_key, dimension: airport, from: [from_id]}
+      - {column: to_key, dimension: airport, from: [to_id]}
+    read: {columns: [airline, airline_id, from, from_id, to, to_id, codeshare, stops, planes], null_text: '\N'})";
+
 class Harness {
  public:
   explicit Harness(Mode mode, GarbageRetention retention = {})

@@ -14,20 +14,7 @@ TEST(PublicData, EveryMissOfTheRoutesSurvivesAKill) {
   const auto data = PublicData("openflights");
   if (!data) GTEST_SKIP() << "the openflights files are not here; see DIMKEY_TEST_DATA";
   Harness store(Mode::kEmbedded);
-  store.Apply(R"(
-dimensions:
-  - name: airport
-    key: [{name: id, type: integer}]
-    attributes: [{name: name}, {name: city}, {name: iata}, {name: latitude, type: decimal}]
-    read:
-      columns: [id, name, city, country, iata, icao, latitude, longitude, feet, offset, dst, zone, type, source]
-      null_text: '\N'
-facts:
-  - name: route
-    references:
-      - {column: from_key, dimension: airport, from: [from_id]}
-      - {column: to_key, dimension: airport, from: [to_id]}
-    read: {columns: [airline, airline_id, from, from_id, to, to_id, codeshare, stops, planes], null_text: '\N'})");
+  store.Apply(kOpenflightsSchema);
   EXPECT_THAT(store.Cli({"upsert", "airport", *data + "airports.dat"}).err,
               testing::HasSubstr("7,698 inserted"));
   store.Stop();

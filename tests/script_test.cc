@@ -11,7 +11,9 @@
 // those fields, and `cat FILE` prints a file. Both ways, Tn stands for the start of the year
 // 2000+n, and $DIR for a directory. In output, the ends of time read BEGIN and END, a clock reading
 // NOW, and a made-up load id ID. In input, <SP>, <CR> and <NL> are a space and line ends, and <FF>
-// that byte.
+// that byte. `write FILE` saves its input.
+//
+// A script named postgres_* gives each case an empty database, $PG, in which `sql` runs its input.
 #include <nlohmann/json.hpp>
 #include <regex>
 
@@ -23,6 +25,7 @@
 #include "absl/strings/strip.h"
 #include "core/time.h"
 #include "tests/harness.h"
+#include "tests/postgres_server.h"
 
 namespace dimkey {
 namespace {
@@ -37,7 +40,9 @@ std::string Expand(const std::string& text, const std::string& directory) {
 
 std::string Shorten(std::string text, const std::string& directory) {
   static const std::vector<std::pair<std::regex, const char*>> kRules = {
-      {std::regex(R"(\d{8}-\d{6}-[0-9a-f]{12})"), "ID"},
+      {std::regex(R"(\d{8}-\d{6}-[0-9a-f]{12}|delta-[0-9a-f]{16})"), "ID"},
+      {std::regex(R"(postgresql://127.0.0.1:\d+/postgres)"), "$$PG"},
+      {std::regex(R"(\nstore [0-9a-f]{32}, dimkey .*)"), ""},
       {std::regex(R"( \(load ID(, revision \d+)?\))"), ""},
       {std::regex(R"(.*, as of revision \d+\n)"), ""},
       {std::regex(R"(200?(\d\d?)-01-01T00:00:00Z)"), "T$1"},
@@ -74,7 +79,21 @@ std::string Filter(const std::string& output, string_view filter) {
   return kept;
 }
 
-void RunStep(Harness& store, const std::string& step) {
+CliResult RunWords(Harness& store, const PostgresServer* postgres, Texts words,
+                   const std::string& input) {
+  if (words[0] == "cat")
+    return {0, std::filesystem::exists(words[1]) ? ReadFile(words[1]) : "no file\n"};
+  if (words[0] == "sql") return {0, postgres->Sql(input)};
+  if (words[0] == "write") {
+    WriteFile(words[1], input);
+    return {};
+  }
+  if (postgres != nullptr)
+    std::replace(words.begin(), words.end(), std::string("$PG"), postgres->url());
+  return store.Cli(words, input);
+}
+
+void RunStep(Harness& store, const PostgresServer* postgres, const std::string& step) {
   const std::string directory = store.directory.path();
   const size_t rule = step.find("\n----\n");
   const std::pair<std::string, std::string> given = absl::StrSplit(
@@ -83,10 +102,7 @@ void RunStep(Harness& store, const std::string& step) {
   Texts words = absl::StrSplit(command.first, ' ');
   for (std::string& word : words) word = Expand(word, directory);
 
-  CliResult result =
-      words[0] == "cat"
-          ? CliResult{0, std::filesystem::exists(words[1]) ? ReadFile(words[1]) : "no file\n", ""}
-          : store.Cli(words, Expand(given.second, directory));
+  CliResult result = RunWords(store, postgres, words, Expand(given.second, directory));
   if (rule == std::string::npos) {
     EXPECT_EQ(result.status, 0) << result.err;
     return;
@@ -104,6 +120,8 @@ TEST_P(Script, Passes) {
   const std::string text =
       ReadFile(absl::StrCat(DIMKEY_SOURCE_DIR "/tests/scripts/", name, ".test"));
   std::optional<Harness> store;
+  const auto postgres =
+      absl::StartsWith(name, "postgres_") ? std::make_unique<PostgresServer>() : nullptr;
   const auto verify = [&] {
     if (!store) return;
     const CliResult result = store->Cli({"verify"});
@@ -121,28 +139,32 @@ TEST_P(Script, Passes) {
       verify();
       title = step;
       store.emplace(mode).Apply(schema);
+      if (postgres) postgres->Sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
     } else if (!absl::StartsWith(step, "#")) {
-      RunStep(*store, step);
+      RunStep(*store, postgres.get(), step);
     }
   }
   ASSERT_TRUE(store);
   verify();
 }
 
-Texts ScriptNames() {
-  Texts names;
+// Those with a database run only in the two modes that a command can tell apart.
+std::vector<std::tuple<std::string, Mode>> ScriptRuns() {
+  std::vector<std::tuple<std::string, Mode>> runs;
   for (const auto& file : std::filesystem::directory_iterator(DIMKEY_SOURCE_DIR "/tests/scripts")) {
-    names.push_back(file.path().stem());
+    const std::string name = file.path().stem();
+    for (const Mode mode : {Mode::kIndexed, Mode::kEmbedded, Mode::kCold, Mode::kRestarted}) {
+      runs.emplace_back(name, mode);
+      if (mode == Mode::kEmbedded && absl::StartsWith(name, "postgres_")) break;
+    }
   }
-  std::sort(names.begin(), names.end());
-  return names;
+  std::sort(runs.begin(), runs.end());
+  return runs;
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Script, testing::Combine(testing::ValuesIn(ScriptNames()), kAllModes),
-                         [](const auto& test) {
-                           return std::get<0>(test.param) +
-                                  testing::PrintToString(std::get<1>(test.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(All, Script, testing::ValuesIn(ScriptRuns()), [](const auto& test) {
+  return std::get<0>(test.param) + testing::PrintToString(std::get<1>(test.param));
+});
 
 }  // namespace
 }  // namespace dimkey

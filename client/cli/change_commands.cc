@@ -17,7 +17,7 @@ namespace {
 
 void SetFile(const Invocation& run, TableLoad& file) {
   file.source = run.Source();
-file.delta = run.flags.delta;
+  file.delta = run.flags.delta;
   file.standard_output = run.console.streams().out;
   file.rejects = run.flags.rejects;
   file.max_rejects_percent = run.flags.max_rejects;
@@ -96,12 +96,12 @@ absl::Status RunInit(const Invocation& run) {
 }
 
 absl::Status RunApply(const Invocation& run) {
-  ASSIGN_OR_RETURN(const auto file,
-                   TextSource::Open(run.flags.source, run.console.streams().in, run.flags.read.encoding()));
+  ASSIGN_OR_RETURN(const auto file, TextSource::Open(run.flags.source, run.console.streams().in,
+                                                     run.flags.read.encoding()));
   std::string text;
   RETURN_IF_ERROR(file->Read(kMaxSchemaBytes + 1, text));
   if (text.size() <= kMaxSchemaBytes) RETURN_IF_ERROR(file->CheckText(text, 1));
-v1::ApplySchemaRequest request;
+  v1::ApplySchemaRequest request;
   ASSIGN_OR_RETURN(*request.mutable_schema(), ParseSchemaYaml(text, file->name()));
   RETURN_IF_ERROR(Within(file->name(), CheckSchema(request.schema()).status()));
   request.set_dry_run(run.flags.upsert.dry_run());
@@ -141,23 +141,31 @@ absl::Status RunLoad(const Invocation& run) {
 }
 
 absl::Status RunRepair(const Invocation& run) {
-  const RepairRequest request{run.flags.target, run.Source(), run.flags.upsert.dry_run(),
-                              [&run](uint64_t rows, double share) { run.console.Progress(rows, share); }};
+  const RepairRequest request{
+      run.flags.target, run.Source(), run.flags.upsert.dry_run(),
+      [&run](uint64_t rows, double share) { run.console.Progress(rows, share); }};
   ASSIGN_OR_RETURN(Client* const client, run.connect());
   ASSIGN_OR_RETURN(const RepairReport report, RepairFacts(*client, request));
-  run.console.Say(absl::StrCat(request.fact, ": ", Counted(report.rows_changed, "fact"),
-                               request.dry_run ? " to repair (dry run: nothing was changed)" : " repaired"));
+  run.console.Say(
+      absl::StrCat(request.fact, ": ", Counted(report.rows_changed, "fact"),
+                   request.dry_run ? " to repair (dry run: nothing was changed)" : " repaired"));
   std::vector<std::string> json;
   for (const RepairReport::Reference& r : report.references) {
-    run.console.Say(absl::StrCat("  ", r.column, ": ", WithCommas(r.resolved), " resolved, ", WithCommas(r.restated), " restated, ",
-                                 WithCommas(r.unknown), " still -1",
-                                 r.untraced == 0 ? "" : absl::StrCat(" (", WithCommas(r.untraced), " with no business key in the garbage log)")));
-    json.push_back(absl::StrCat(R"({"column":)", JsonString(r.column), R"(,"resolved":)", r.resolved, R"(,"restated":)", r.restated,
-                                R"(,"unknown":)", r.unknown, R"(,"untraced":)", r.untraced, "}"));
+    run.console.Say(
+        absl::StrCat("  ", r.column, ": ", WithCommas(r.resolved), " resolved, ",
+                     WithCommas(r.restated), " restated, ", WithCommas(r.unknown), " still -1",
+                     r.untraced == 0 ? ""
+                                     : absl::StrCat(" (", WithCommas(r.untraced),
+                                                    " with no business key in the garbage log)")));
+    json.push_back(absl::StrCat(R"({"column":)", JsonString(r.column), R"(,"resolved":)",
+                                r.resolved, R"(,"restated":)", r.restated, R"(,"unknown":)",
+                                r.unknown, R"(,"untraced":)", r.untraced, "}"));
   }
   if (!run.flags.json) return absl::OkStatus();
-  return run.console.Print(absl::StrCat(R"({"fact":)", JsonString(request.fact), R"(,"dry_run":)", request.dry_run ? "true" : "false",
-                                        R"(,"rows_changed":)", report.rows_changed, R"(,"references":[)", absl::StrJoin(json, ","), "]}\n"));
+  return run.console.Print(absl::StrCat(R"({"fact":)", JsonString(request.fact), R"(,"dry_run":)",
+                                        request.dry_run ? "true" : "false", R"(,"rows_changed":)",
+                                        report.rows_changed, R"(,"references":[)",
+                                        absl::StrJoin(json, ","), "]}\n"));
 }
 
 absl::Status RunAlias(const Invocation& run) {

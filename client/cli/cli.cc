@@ -3,7 +3,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include <algorithm>
+
 #include <cstdio>
 #include <map>
 
@@ -53,16 +53,14 @@ int RunCli(const std::vector<std::string>& arguments, Streams streams) {
                        {"import", RunUpsert}, {"load", RunLoad},       {"alias", RunAlias},
                        {"undo", RunUndo},     {"lookup", RunLookup},   {"history", RunHistory},
                        {"export", RunExport}, {"garbage", RunGarbage}, {"loads", RunLoads},
-                       {"schema", RunSchema}, {"status", RunStatus}, {"repair", RunRepair}};
+                       {"schema", RunSchema}, {"status", RunStatus},   {"repair", RunRepair}};
   commands.merge(AdminCommands());
   Console console(streams);
   Backend backend(parsed.flags);
   const absl::Status status =
       commands.at(parsed.flags.command)({[&] { return backend.Connect(); }, parsed.flags, console});
   if (status.ok()) return 0;
-  // A URL given where a name belongs comes back in the message.
-const bool has_url = std::any_of(arguments.begin(), arguments.end(), [](const std::string& word) { return WithoutPasswords(word) != word; });
-console.Say(absl::StrCat("dimkey: ", has_url ? WithoutPasswords(status.message()) : status.message()));
+console.Say(absl::StrCat("dimkey: ", status.message()));
   return 1;
 }
 

@@ -39,7 +39,9 @@ class Command {
                     const std::function<void(const std::string&)>& take) {
     // A path is bytes, and a key that is looked up may be anything. The rest travels as text.
     const bool is_text = value != string_view("FILE") && value != string_view("DIR") &&
-                         value != string_view("TARGET") && name != string_view("SOURCE") && name != string_view("TARGET") && name != string_view("--dismiss") && name != string_view("--reopen") && name != string_view("FILE") &&
+                         value != string_view("TARGET") && name != string_view("SOURCE") &&
+                         name != string_view("TARGET") && name != string_view("--dismiss") &&
+                         name != string_view("--reopen") && name != string_view("FILE") &&
                          !(name == string_view("KEY") && app_.get_name() == "lookup");
     const auto take_all = [=](const CLI::results_t& results) {
       for (const std::string& text : results) {
@@ -108,9 +110,10 @@ class Command {
     Text(name, "", help, &flags_.target)->required(required);
   }
   void Source() {
-    Text("SOURCE", "", "A file, - for standard input, or a postgresql:// URL", &flags_.source)->required();
-CLI::Option* table = Text("--table", "NAME", "With a URL: the table to read", &flags_.table);
-Text("--query", "SQL", "With a URL: the query to read", &flags_.query)->excludes(table);
+    Text("SOURCE", "", "A file, - for standard input, or a postgresql:// URL", &flags_.source)
+        ->required();
+    CLI::Option* table = Text("--table", "NAME", "With a URL: the table to read", &flags_.table);
+    Text("--query", "SQL", "With a URL: the query to read", &flags_.query)->excludes(table);
   }
   void DryRun(const char* help) {
     Flag("--dry-run", help, [&upsert = upsert_] { upsert.set_dry_run(true); });
@@ -127,20 +130,28 @@ Text("--query", "SQL", "With a URL: the query to read", &flags_.query)->excludes
         ->needs(rejects);
   }
   CLI::Option* Delta() {
-  DeltaOptions& delta = flags_.delta;
-  CLI::Option* column = Text("--delta-column", "C", "Load only rows from this column's watermark on", &delta.column);
-  Text("--delta-from", "VALUE", "Read from here, and leave the watermark as it is", &delta.from)->needs(column);
-  Text("--delta-overlap", "SPAN", "How late a row may commit (default 1h, or 10000)", &delta.overlap)->needs(column);
-  Text("--delta-name", "NAME", "Keep the watermark under this name, not the paths", &delta.name)->needs(column);
-  return column;
-}
-void Map(const char* value, const char* help) {
-  Repeated("--map", value, help, [&renames = flags_.renames](const std::string& text) { renames.push_back(SplitPair("--map", text)); });
-}
-void Encoding() {
-  Text("--encoding", "NAME", "Default: UTF-8, or as a byte order mark says", flags_.read.mutable_encoding());
-}
-void DateOrder() {
+    DeltaOptions& delta = flags_.delta;
+    CLI::Option* column = Text("--delta-column", "C",
+                               "Load only rows from this column's watermark on", &delta.column);
+    Text("--delta-from", "VALUE", "Read from here, and leave the watermark as it is", &delta.from)
+        ->needs(column);
+    Text("--delta-overlap", "SPAN", "How late a row may commit (default 1h, or 10000)",
+         &delta.overlap)
+        ->needs(column);
+    Text("--delta-name", "NAME", "Keep the watermark under this name, not the paths", &delta.name)
+        ->needs(column);
+    return column;
+  }
+  void Map(const char* value, const char* help) {
+    Repeated("--map", value, help, [&renames = flags_.renames](const std::string& text) {
+      renames.push_back(SplitPair("--map", text));
+    });
+  }
+  void Encoding() {
+    Text("--encoding", "NAME", "Default: UTF-8, or as a byte order mark says",
+         flags_.read.mutable_encoding());
+  }
+  void DateOrder() {
     Choice("--date-order", "dmy|mdy", "How to read 03/04/2024", &v1::ReadOptions::set_date_order);
     Choice("--epoch-unit", "s|ms|us|ns", "Read times as numbers since 1970",
            &v1::ReadOptions::set_epoch_unit);
@@ -149,8 +160,9 @@ void DateOrder() {
   void Reading() {
     group_ = "Reading the file";
     v1::ReadOptions& read = flags_.read;
-    Choice("--format", "csv|jsonl|debezium", "Default: CSV or JSON Lines, as the file starts", &v1::ReadOptions::set_format);
-Text("--delimiter", "C", "Default: whichever of , ; | or tab fits the header",
+    Choice("--format", "csv|jsonl|debezium", "Default: CSV or JSON Lines, as the file starts",
+           &v1::ReadOptions::set_format);
+    Text("--delimiter", "C", "Default: whichever of , ; | or tab fits the header",
          read.mutable_delimiter());
     Encoding();
     Each("--columns", "A,B,...", "Names the columns of a file that has no header",
@@ -160,7 +172,7 @@ Text("--delimiter", "C", "Default: whichever of , ; | or tab fits the header",
          });
     Repeated("--null", "TEXT", "A text that stands for null; repeatable",
              [&read](const std::string& text) { read.add_null_text(text); });
-Map("SOURCE=NAME", "Read a column under another name; repeatable");
+    Map("SOURCE=NAME", "Read a column under another name; repeatable");
     DateOrder();
   }
 

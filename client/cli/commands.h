@@ -12,7 +12,8 @@ namespace dimkey {
 
 struct Invocation {
   TableSource Source() const {
-    return {flags.source, console.streams().in, flags.read, flags.renames, flags.table, flags.query};
+    return {flags.source,  console.streams().in, flags.read,
+            flags.renames, flags.table,          flags.query};
   }
   // How many rows to show, or 0 for all.
   uint64_t Limit() const { return flags.limit.value_or(flags.json ? 0 : 50); }

@@ -66,16 +66,6 @@ std::string ToSeconds(const google::protobuf::Timestamp& time) {
   return FormatTime(time.seconds() * kSecond);
 }
 
-std::string WithoutPasswords(string_view text) {
-  std::string shown(text);
-  const size_t scheme = shown.find("://");
-  if (const size_t at = shown.rfind('@'); scheme < at && at != std::string::npos) {
-    shown.replace(scheme + 3, at - scheme - 3, "...");
-  }
-  const size_t setting = shown.find("password=");
-  return setting == std::string::npos ? shown : shown.substr(0, setting) + "password=...";
-}
-
 Console::Console(Streams streams)
     : streams_(streams), next_draw_(std::chrono::steady_clock::now() + kRedraw) {}
 

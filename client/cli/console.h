@@ -24,9 +24,6 @@ std::string Counted(uint64_t number, const char* what, const char* plural = "s")
 
 std::string ToSeconds(const google::protobuf::Timestamp& time);
 
-// `text` with whatever could be a password in a URL or a connection string blanked out.
-std::string WithoutPasswords(string_view text);
-
 class Console {
  public:
   explicit Console(Streams streams);

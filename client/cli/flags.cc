@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "client/cli/admin_options.h"
 #include "client/cli/command_line.h"
-#include "client/cli/console.h"
+
 #include "client/postgres/session.h"
 
 namespace dimkey {
@@ -34,7 +34,7 @@ CLI::Option* DeclareSnapshot(Command& c, v1::UpsertOptions& upsert) {
         v1::UNDATED_ORDER_AFTER)
       ->excludes(order("--before-undated", "The snapshot is a backfill from before undated loads",
                        v1::UNDATED_ORDER_BEFORE));
-return snapshot;
+  return snapshot;
 }
 
 void DeclareChanges(Command& root, Flags& flags) {
@@ -52,14 +52,14 @@ void DeclareChanges(Command& root, Flags& flags) {
                            "dimkey apply schema.yaml --dry-run\n  dimkey apply schema.yaml");
   apply.Text("FILE", "", "The schema, in YAML", &flags.source)->required();
   apply.DryRun("Print the difference and change nothing");
-apply.Encoding();
+  apply.Encoding();
 
   Command c = root.Sub(
       "upsert", "Load rows into a dimension",
       "dimkey upsert customer changes.csv --time-column changed_at\n"
       "  dimkey upsert customer all.csv --snapshot --at 2024-03-01\n"
       "  dimkey upsert customer feed.csv --time-column ts --sequence-column lsn --op-column op\n"
-"  dimkey upsert customer postgresql://crm/crm --table customers --delta-column updated_at");
+      "  dimkey upsert customer postgresql://crm/crm --table customers --delta-column updated_at");
   c.Target("DIMENSION", "The dimension to load");
   c.Source();
   c.Text("--at", "TIME", "When the rows were true (default: undated)", upsert.mutable_at());
@@ -70,7 +70,7 @@ apply.Encoding();
   c.Flag("--partial", "Columns that the file lacks keep their values",
          [&] { upsert.set_partial(true); });
   CLI::Option* snapshot = DeclareSnapshot(c, upsert);
-c.Delta()->excludes(snapshot);
+  c.Delta()->excludes(snapshot);
   c.Percent("--max-change", "Fail if new versions exceed this share of members",
             [&](double value) { upsert.set_max_change_percent(value); });
   c.DryRun("Show counts and sample changes, and change nothing");
@@ -125,27 +125,30 @@ void DeclareLookups(Command& root, Flags& flags) {
                "  dimkey load sales sales.csv.gz --out postgresql:///dwh --out-table fact_sales");
   load.Target("FACT", "The fact to load");
   load.Source();
-  load.Text("--out", "TARGET", "Gets every fact with its keys: a file, - or a URL", &flags.out)->required();
-load.Text("--out-table", "NAME", "With a URL: the table to write", &flags.out_table);
+  load.Text("--out", "TARGET", "Gets every fact with its keys: a file, - or a URL", &flags.out)
+      ->required();
+  load.Text("--out-table", "NAME", "With a URL: the table to write", &flags.out_table);
   load.Text("--unknown-out", "TARGET", "Also gets the facts that have a -1, with reasons",
             &flags.unknown_out);
   load.Text("--unknown-table", "NAME", "With a URL: the table for those", &flags.unknown_table);
-load.Percent("--max-unknown", "Fail if any reference misses more than this",
+  load.Percent("--max-unknown", "Fail if any reference misses more than this",
                [&](double value) { flags.max_unknown = value; });
   load.Delta();
-load.LoadId();
+  load.LoadId();
   load.Rejects();
   load.Reading();
 
   Command repair = root.Sub("repair", "Give loaded facts the keys that they would get now",
- "dimkey repair sales fact_sales.csv --dry-run\n  dimkey repair sales postgresql:///dwh --out-table fact_sales");
-repair.Target("FACT", "The fact that was loaded");
-repair.Text("TARGET", "", "The file that a load wrote, or a postgresql:// URL", &flags.source)->required();
-repair.Text("--out-table,--table", "NAME", "With a URL: the table to repair", &flags.table);
-repair.DryRun("Count what would change, and change nothing");
-repair.Reading();
+                            "dimkey repair sales fact_sales.csv --dry-run\n  dimkey repair sales "
+                            "postgresql:///dwh --out-table fact_sales");
+  repair.Target("FACT", "The fact that was loaded");
+  repair.Text("TARGET", "", "The file that a load wrote, or a postgresql:// URL", &flags.source)
+      ->required();
+  repair.Text("--out-table,--table", "NAME", "With a URL: the table to repair", &flags.table);
+  repair.DryRun("Count what would change, and change nothing");
+  repair.Reading();
 
-Command lookup =
+  Command lookup =
       root.Sub("lookup", "Print surrogate keys, one a line; logs nothing",
                "dimkey lookup customer C17 C99 --at 2024-03-01\n  dimkey lookup store NO,12");
   lookup.Target("DIMENSION", "The dimension to ask");
@@ -158,34 +161,44 @@ Command lookup =
 
 void DeclareGarbage(Command& root, Flags& flags) {
   Command c = root.Sub("garbage", "Report the values that did not resolve",
-    "dimkey garbage customer --status open\n  dimkey garbage --source sales.csv --since 24h --html report.html\n"
-    "  dimkey garbage customer --dismiss TEST\n  dimkey garbage --follow --json --server 127.0.0.1:7411");
+                       "dimkey garbage customer --status open\n  dimkey garbage --source sales.csv "
+                       "--since 24h --html report.html\n"
+                       "  dimkey garbage customer --dismiss TEST\n  dimkey garbage --follow --json "
+                       "--server 127.0.0.1:7411");
   c.Target("DIMENSION", "Default: all", false);
   const auto add_statuses = [&flags](const std::string& names) {
     for (const string_view name : absl::StrSplit(names, ',')) {
       v1::GarbageStatus status{};
-      if (!v1::GarbageStatus_Parse("GARBAGE_STATUS_" + absl::AsciiStrToUpper(name), &status) || status == 0) {
+      if (!v1::GarbageStatus_Parse("GARBAGE_STATUS_" + absl::AsciiStrToUpper(name), &status) ||
+          status == 0) {
         throw CLI::ValidationError("--status", "expected open, resolved, corrected or dismissed");
       }
       flags.report.add_statuses(status);
     }
   };
   const std::vector<CLI::Option*> of_report = {
-    c.Number("--limit", "N", "Values to show; 0 is all (default 50; with --json, all)", &flags.limit),
-    c.Repeated("--status", "S,...", "Only open, resolved, corrected or dismissed values", add_statuses),
-    c.Text("--source", "NAME", "Only misses in this file or table", flags.report.mutable_source()),
-    c.Text("--load,--load-id", "ID", "Only this load's misses", flags.report.mutable_load_id()),
-    c.Text("--since", "TIME", "Only misses logged since a time, or an age such as 24h", &flags.seen_since),
-    c.Text("--until", "TIME", "Only misses logged before it", &flags.seen_until),
-    c.Text("--html", "FILE", "Write a page for the source's owner", &flags.html),
-    c.Text("--csv", "FILE", "Write the report for a spreadsheet", &flags.csv),
-    c.Repeated("--dismiss", "VALUE", "Mark a value as not worth fixing; repeatable",
-               [&flags](const std::string& value) { flags.dismissals.emplace_back(value, false); }),
-    c.Repeated("--reopen", "VALUE", "Take a dismissal back; repeatable",
-               [&flags](const std::string& value) { flags.dismissals.emplace_back(value, true); })};
-  for (CLI::Option* of_log : {c.Flag("--records", "Print the log itself, a miss a line", &flags.records),
-                              c.Flag("--follow", "Print the log, then each new miss", &flags.follow),
-                              c.Number("--cursor", "OFFSET", "Print the log from this record on", &flags.cursor)}) {
+      c.Number("--limit", "N", "Values to show; 0 is all (default 50; with --json, all)",
+               &flags.limit),
+      c.Repeated("--status", "S,...", "Only open, resolved, corrected or dismissed values",
+                 add_statuses),
+      c.Text("--source", "NAME", "Only misses in this file or table",
+             flags.report.mutable_source()),
+      c.Text("--load,--load-id", "ID", "Only this load's misses", flags.report.mutable_load_id()),
+      c.Text("--since", "TIME", "Only misses logged since a time, or an age such as 24h",
+             &flags.seen_since),
+      c.Text("--until", "TIME", "Only misses logged before it", &flags.seen_until),
+      c.Text("--html", "FILE", "Write a page for the source's owner", &flags.html),
+      c.Text("--csv", "FILE", "Write the report for a spreadsheet", &flags.csv),
+      c.Repeated(
+          "--dismiss", "VALUE", "Mark a value as not worth fixing; repeatable",
+          [&flags](const std::string& value) { flags.dismissals.emplace_back(value, false); }),
+      c.Repeated(
+          "--reopen", "VALUE", "Take a dismissal back; repeatable",
+          [&flags](const std::string& value) { flags.dismissals.emplace_back(value, true); })};
+  for (CLI::Option* of_log :
+       {c.Flag("--records", "Print the log itself, a miss a line", &flags.records),
+        c.Flag("--follow", "Print the log, then each new miss", &flags.follow),
+        c.Number("--cursor", "OFFSET", "Print the log from this record on", &flags.cursor)}) {
     for (CLI::Option* other : of_report) of_log->excludes(other);
   }
 }
@@ -195,17 +208,23 @@ void DeclareReports(Command& root, Flags& flags) {
   history.Target("DIMENSION", "The member's dimension");
   history.Keys("KEY", "", "Its business key; a composite one is a CSV row");
 
-  Command out = root.Sub("export", "Write a dimension's table",
-                         "dimkey export customer --out dim_customer.csv\n  dimkey export customer "
-                         "--since 41 --follow --json\n" "  dimkey export customer --out postgresql:///dwh --out-table dim_customer");
+  Command out =
+      root.Sub("export", "Write a dimension's table",
+               "dimkey export customer --out dim_customer.csv\n  dimkey export customer "
+               "--since 41 --follow --json\n"
+               "  dimkey export customer --out postgresql:///dwh --out-table dim_customer");
   out.Target("DIMENSION", "The dimension to write");
-CLI::Option* file = out.Text("--out", "TARGET", "A file or a URL (default: standard output)", &flags.out);
-CLI::Option* table = out.Text("--out-table", "NAME", "With a URL: the table to merge into", &flags.out_table);
-out.Map("COLUMN=NAME", "The table's COLUMN holds the export's NAME; repeatable");
-out.Flag("--take-over", "Accept a table that another store wrote", &flags.take_over)->needs(table);
-// A table keeps every version that a fact may cite, and knows its own revision.
-out.Flag("--current", "Only the versions valid now", &flags.current)->excludes(table);
-out.Number("--since", "REVISION", "Only rows that changed after this revision", &flags.since)->excludes(table);
+  CLI::Option* file =
+      out.Text("--out", "TARGET", "A file or a URL (default: standard output)", &flags.out);
+  CLI::Option* table =
+      out.Text("--out-table", "NAME", "With a URL: the table to merge into", &flags.out_table);
+  out.Map("COLUMN=NAME", "The table's COLUMN holds the export's NAME; repeatable");
+  out.Flag("--take-over", "Accept a table that another store wrote", &flags.take_over)
+      ->needs(table);
+  // A table keeps every version that a fact may cite, and knows its own revision.
+  out.Flag("--current", "Only the versions valid now", &flags.current)->excludes(table);
+  out.Number("--since", "REVISION", "Only rows that changed after this revision", &flags.since)
+      ->excludes(table);
   out.Flag("--follow", "Go on with the rows of each later commit", &flags.follow)->excludes(file);
 
   DeclareGarbage(root, flags);
@@ -224,9 +243,17 @@ out.Number("--since", "REVISION", "Only rows that changed after this revision", 
            "dimkey status --server 127.0.0.1:7411");
 }
 
+// Where a URL or a connection string begins to have what could be a password, or npos.
+size_t FindSecret(string_view text) { return std::min(text.find("://"), text.find("password=")); }
+
+std::string WithoutPasswords(const std::string& text) {
+  return FindSecret(text) == string_view::npos ? text : text.substr(0, FindSecret(text)) + "...";
+}
+
 void CheckPlace(const std::string& place, bool has_table, const char* option) {
   // Neither message may repeat the place, which could hold a password.
-  if (!IsPostgresUrl(place) && (absl::StrContains(place, "://") || absl::StrContains(place, "password="))) {
+  if (!IsPostgresUrl(place) &&
+      FindSecret(place) != string_view::npos) {
     throw CLI::ValidationError("a database is named by a URL that starts with postgresql://");
   }
   if (IsPostgresUrl(place) == has_table) return;
@@ -235,12 +262,18 @@ void CheckPlace(const std::string& place, bool has_table, const char* option) {
 }
 
 void CheckTogether(Flags& flags) {
-CheckPlace(flags.source, !flags.table.empty() || !flags.query.empty(), flags.command == "repair" ? "--out-table" : "--table or --query");
+  CheckPlace(flags.source, !flags.table.empty() || !flags.query.empty(),
+             flags.command == "repair" ? "--out-table" : "--table or --query");
+  for (const std::string* text : {&flags.target, &flags.rejects, &flags.html, &flags.csv}) {
+ if (FindSecret(*text) != string_view::npos) throw CLI::ValidationError("a URL stands where a name or a file should");
+}
 CheckPlace(flags.out, !flags.out_table.empty(), "--out-table");
-CheckPlace(flags.unknown_out, !flags.unknown_table.empty(), "--unknown-table");
-if (flags.command == "export" && !flags.renames.empty() && flags.out_table.empty()) throw CLI::RequiresError("--map", "--out-table");
+  CheckPlace(flags.unknown_out, !flags.unknown_table.empty(), "--unknown-table");
+  if (flags.command == "export" && !flags.renames.empty() && flags.out_table.empty())
+    throw CLI::RequiresError("--map", "--out-table");
   SettleStore(flags);
-  const std::vector<std::string> outputs = {flags.out, flags.unknown_out, flags.rejects, flags.html, flags.csv};
+  const std::vector<std::string> outputs = {flags.out, flags.unknown_out, flags.rejects, flags.html,
+                                            flags.csv};
   if (std::count(outputs.begin(), outputs.end(), "-") +
           int{flags.json && flags.command != "export"} >
       1) {
@@ -286,8 +319,9 @@ ParsedFlags ParseFlags(std::vector<std::string> arguments) {
     parsed.out = text.str();
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
-    parsed.err = absl::StrCat("dimkey: ", WithoutPasswords(Printable(error.what())), "\nSee dimkey ",
-                              chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help.\n");
+    parsed.err =
+        absl::StrCat("dimkey: ", WithoutPasswords(Printable(error.what())), "\nSee dimkey ",
+                     chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help.\n");
     parsed.exit_status = 2;
   }
   return parsed;

@@ -23,9 +23,9 @@ struct Flags : AdminFlags {
   std::vector<std::string> keys;
   v1::ReadOptions read;
   Renames renames;
-std::string table;
-std::string query;
-DeltaOptions delta;
+  std::string table;
+  std::string query;
+  DeltaOptions delta;
 
   // Also holds --at, --dry-run and the load id for the commands that are no upsert.
   v1::UpsertOptions upsert;
@@ -33,9 +33,9 @@ DeltaOptions delta;
   double max_rejects = 100;
   std::string out;
   std::string out_table;
-std::string unknown_out;
-std::string unknown_table;
-bool take_over = false;
+  std::string unknown_out;
+  std::string unknown_table;
+  bool take_over = false;
   double max_unknown = 100;
 
   bool current = false;
@@ -45,12 +45,12 @@ bool take_over = false;
   std::optional<uint64_t> cursor;
   std::optional<uint64_t> limit;
 
-v1::ReportGarbageRequest report;  // Its source, load and statuses.
-std::string seen_since;
-std::string seen_until;
-std::string html;
-std::string csv;
-std::vector<std::pair<std::string, bool>> dismissals;  // A value, and whether to reopen it.
+  v1::ReportGarbageRequest report;  // Its source, load and statuses.
+  std::string seen_since;
+  std::string seen_until;
+  std::string html;
+  std::string csv;
+  std::vector<std::pair<std::string, bool>> dismissals;  // A value, and whether to reopen it.
 };
 
 struct ParsedFlags {

@@ -43,7 +43,8 @@ absl::Status Dismiss(const Invocation& run, Client& client) {
   for (const auto& [value, reopen] : run.flags.dismissals) {
     bool found = false;
     for (const std::string& target : targets) {
-      ASSIGN_OR_RETURN(const v1::Dimension* const dimension, RequireNamed(schema.dimensions(), "dimension", target));
+      ASSIGN_OR_RETURN(const v1::Dimension* const dimension,
+                       RequireNamed(schema.dimensions(), "dimension", target));
       const auto parts = SplitKey(value, std::max(dimension->key_size(), 1));
       if (!parts.ok() && targets.size() > 1) continue;
       RETURN_IF_ERROR(parts.status());
@@ -55,8 +56,8 @@ absl::Status Dismiss(const Invocation& run, Client& client) {
       if (absl::IsNotFound(response.status()) && targets.size() > 1) continue;
       RETURN_IF_ERROR(response.status());
       found = true;
-      run.console.Say(absl::StrCat(target, ": ", reopen ? "reopened " : "dismissed ", Quoted(value), " (",
-                                   Counted(response->count(), "miss", "es"), ")"));
+      run.console.Say(absl::StrCat(target, ": ", reopen ? "reopened " : "dismissed ", Quoted(value),
+                                   " (", Counted(response->count(), "miss", "es"), ")"));
     }
     if (!found) return absl::NotFoundError("no dimension has a garbage value " + Quoted(value));
   }
@@ -73,9 +74,13 @@ absl::StatusOr<v1::ReportGarbageRequest> MakeReportRequest(const Invocation& run
   for (const std::string* text : {&run.flags.seen_since, &run.flags.seen_until}) {
     if (text->empty()) continue;
     absl::Duration ago;
-    const std::optional<Micros> time = absl::ParseDuration(*text, &ago) ? absl::ToUnixMicros(absl::Now() - ago) : times.ParseInstant(*text);
-    if (!time || !IsWithinTime(*time)) return Invalid(Quoted(*text), " is not a time such as 2024-03-01, or an age such as 24h");
-    *(text == &run.flags.seen_since ? request.mutable_since() : request.mutable_until()) = ToTimestamp(*time);
+    const std::optional<Micros> time = absl::ParseDuration(*text, &ago)
+                                           ? absl::ToUnixMicros(absl::Now() - ago)
+                                           : times.ParseInstant(*text);
+    if (!time || !IsWithinTime(*time))
+      return Invalid(Quoted(*text), " is not a time such as 2024-03-01, or an age such as 24h");
+    *(text == &run.flags.seen_since ? request.mutable_since() : request.mutable_until()) =
+        ToTimestamp(*time);
   }
   return request;
 }
@@ -83,12 +88,16 @@ absl::StatusOr<v1::ReportGarbageRequest> MakeReportRequest(const Invocation& run
 void SaySummary(const Invocation& run, const v1::ReportGarbageResponse& report, uint64_t shown) {
   std::map<v1::GarbageStatus, uint64_t> misses;
   for (const v1::GarbageTally& tally : report.tallies()) misses[tally.status()] += tally.count();
-  std::string line = report.total_groups() == 0 ? "no garbage"
-                         : absl::StrCat(Counted(report.total_count(), "miss", "es"), " of ", Counted(report.total_groups(), "value"));
-  if (run.flags.report.statuses().empty() && misses.size() > misses.count(v1::GARBAGE_STATUS_OPEN)) {
-    absl::StrAppend(&line, ": ", absl::StrJoin(misses, ", ", [](std::string* out, const auto& each) {
-      absl::StrAppend(out, WithCommas(each.second), " ", ShortName(each.first));
-    }));
+  std::string line = report.total_groups() == 0
+                         ? "no garbage"
+                         : absl::StrCat(Counted(report.total_count(), "miss", "es"), " of ",
+                                        Counted(report.total_groups(), "value"));
+  if (run.flags.report.statuses().empty() &&
+      misses.size() > misses.count(v1::GARBAGE_STATUS_OPEN)) {
+    absl::StrAppend(&line, ": ",
+                    absl::StrJoin(misses, ", ", [](std::string* out, const auto& each) {
+                      absl::StrAppend(out, WithCommas(each.second), " ", ShortName(each.first));
+                    }));
   }
   run.console.Say(shown < report.total_groups() ? line + "; --limit 0 shows them all" : line);
 }
@@ -110,14 +119,17 @@ absl::Status Report(const Invocation& run, Client& client, const v1::ReportGarba
 std::string FormatGroups(const v1::ReportGarbageResponse& response, bool json) {
   std::string text;
   const auto& groups = response.groups();
-  const bool hints = std::any_of(groups.begin(), groups.end(), [](const auto& g) { return !g.hint().empty(); });
-  TextTable table = {{"dimension", "value", "reason", "count", "status", "last seen", "source", hints ? "hint" : ""}};
+  const bool hints =
+      std::any_of(groups.begin(), groups.end(), [](const auto& g) { return !g.hint().empty(); });
+  TextTable table = {{"dimension", "value", "reason", "count", "status", "last seen", "source",
+                      hints ? "hint" : ""}};
   for (const v1::GarbageGroup& g : groups) {
     if (json) {
       text += JsonLine(g);
     } else {
-      table.push_back({g.dimension(), Quoted(g.value()), ShortName(g.reason()), WithCommas(g.count()), ShortName(g.status()),
-                       ToSeconds(g.last_seen()), DescribeSamples(g), g.hint()});
+      table.push_back({g.dimension(), Quoted(g.value()), ShortName(g.reason()),
+                       WithCommas(g.count()), ShortName(g.status()), ToSeconds(g.last_seen()),
+                       DescribeSamples(g), g.hint()});
     }
   }
   return table.size() > 1 ? FormatTable(table) : text;
@@ -142,14 +154,18 @@ absl::Status WriteSheet(const Invocation& run, Client& client, v1::ReportGarbage
   ASSIGN_OR_RETURN(const auto out, OutputFile::Create(run.flags.csv, run.console.streams().out));
   // Without a byte order mark, Excel does not take the file for UTF-8.
   std::string text = run.flags.csv == "-" ? "" : "\xEF\xBB\xBF";
-  text += "dimension,value,reason,count,status,hint,corrected,first_seen,last_seen,source,sample_rows\n";
+  text +=
+      "dimension,value,reason,count,status,hint,corrected,first_seen,last_seen,source,sample_"
+      "rows\n";
   RETURN_IF_ERROR(Report(run, client, request, [&](const v1::ReportGarbageResponse& response) {
     for (const v1::GarbageGroup& g : response.groups()) {
       AppendCell(g.dimension(), text);
       AppendCell(g.value(), text);
-      absl::StrAppend(&text, ShortName(g.reason()), ",", g.count(), ",", ShortName(g.status()), ",");
+      absl::StrAppend(&text, ShortName(g.reason()), ",", g.count(), ",", ShortName(g.status()),
+                      ",");
       AppendCell(g.hint(), text);
-      absl::StrAppend(&text, g.corrected(), ",", ToSeconds(g.first_seen()), ",", ToSeconds(g.last_seen()), ",");
+      absl::StrAppend(&text, g.corrected(), ",", ToSeconds(g.first_seen()), ",",
+                      ToSeconds(g.last_seen()), ",");
       AppendCell(g.source(), text);
       absl::StrAppend(&text, absl::StrJoin(g.sample_rows(), " "), "\n");
     }
@@ -170,20 +186,26 @@ absl::Status ReadRates(Client& client, const v1::ReportGarbageRequest& request, 
       for (const v1::Load& load : loads.loads()) {
         const Micros time = FromTimestamp(load.time());
         const uint64_t facts = load.counts().rows() - load.counts().rejected();
-        if (facts == 0 || !Picks(request, load.id(), load.source(), time) || ++picked > kPointsInChart) continue;
+        if (facts == 0 || !Picks(request, load.id(), load.source(), time) ||
+            ++picked > kPointsInChart)
+          continue;
         std::map<std::string, RatePoint> points;
         for (const v1::ReferenceCount& reference : load.references()) {
-          if (!request.dimension().empty() && reference.dimension() != request.dimension()) continue;
+          if (!request.dimension().empty() && reference.dimension() != request.dimension())
+            continue;
           RatePoint& point = points[reference.dimension()];
-          point = {time, point.misses + reference.misses() + reference.inferred(), point.keys + facts};
+          point = {time, point.misses + reference.misses() + reference.inferred(),
+                   point.keys + facts};
         }
-        for (const auto& [dimension, point] : points) page.rates[absl::StrCat(dimension, " in ", fact.name())].push_back(point);
+        for (const auto& [dimension, point] : points)
+          page.rates[absl::StrCat(dimension, " in ", fact.name())].push_back(point);
       }
       list.set_page_token(loads.next_page_token());
     } while (!list.page_token().empty() && picked < kPointsInChart);
   }
   for (auto& [name, points] : page.rates) {
-    std::sort(points.begin(), points.end(), [](const RatePoint& a, const RatePoint& b) { return a.time < b.time; });
+    std::sort(points.begin(), points.end(),
+              [](const RatePoint& a, const RatePoint& b) { return a.time < b.time; });
   }
   return absl::OkStatus();
 }
@@ -198,26 +220,33 @@ std::string DescribeScope(const v1::ReportGarbageRequest& request) {
   return parts.empty() ? "" : "Keys " + absl::StrJoin(parts, ", ");
 }
 
-absl::Status WritePage(const Invocation& run, Client& client, const v1::ReportGarbageRequest& request) {
+absl::Status WritePage(const Invocation& run, Client& client,
+                       const v1::ReportGarbageRequest& request) {
   ASSIGN_OR_RETURN(const auto out, OutputFile::Create(run.flags.html, run.console.streams().out));
   GarbagePage page{DescribeScope(request)};
   const auto read = [&](std::vector<int> statuses, v1::ReportGarbageResponse& to) {
     v1::ReportGarbageRequest part = request;
     const auto& wanted = request.statuses();
-    std::erase_if(statuses, [&](int s) { return !wanted.empty() && std::count(wanted.begin(), wanted.end(), s) == 0; });
+    std::erase_if(statuses, [&](int s) {
+      return !wanted.empty() && std::count(wanted.begin(), wanted.end(), s) == 0;
+    });
     // No group has the unspecified status, so with it alone there are only the tallies.
     statuses.push_back(v1::GARBAGE_STATUS_UNSPECIFIED);
     part.mutable_statuses()->Assign(statuses.begin(), statuses.end());
     part.set_limit(run.flags.limit.value_or(kGroupsOnPage));
     part.set_hints(&to == &page.to_fix);
     return client.ReportGarbage(part, [&](const v1::ReportGarbageResponse& response) {
-      if (to.groups().empty()) to = response;
-      else to.mutable_groups()->MergeFrom(response.groups());
+      if (to.groups().empty())
+        to = response;
+      else
+        to.mutable_groups()->MergeFrom(response.groups());
       return absl::OkStatus();
     });
   };
   RETURN_IF_ERROR(read({v1::GARBAGE_STATUS_OPEN}, page.to_fix));
-  RETURN_IF_ERROR(read({v1::GARBAGE_STATUS_RESOLVED, v1::GARBAGE_STATUS_CORRECTED, v1::GARBAGE_STATUS_DISMISSED}, page.settled));
+  RETURN_IF_ERROR(read(
+      {v1::GARBAGE_STATUS_RESOLVED, v1::GARBAGE_STATUS_CORRECTED, v1::GARBAGE_STATUS_DISMISSED},
+      page.settled));
   RETURN_IF_ERROR(ReadRates(client, request, page));
   RETURN_IF_ERROR(out->Write(RenderGarbagePage(page)));
   RETURN_IF_ERROR(out->Commit());
@@ -239,7 +268,8 @@ absl::Status RunGarbage(const Invocation& run) {
   ASSIGN_OR_RETURN(v1::ReportGarbageRequest request, MakeReportRequest(run, *client));
   if (!flags.html.empty()) RETURN_IF_ERROR(WritePage(run, *client, request));
   if (!flags.csv.empty()) RETURN_IF_ERROR(WriteSheet(run, *client, request));
-  if (!flags.json && (!flags.dismissals.empty() || !flags.html.empty() || !flags.csv.empty())) return absl::OkStatus();
+  if (!flags.json && (!flags.dismissals.empty() || !flags.html.empty() || !flags.csv.empty()))
+    return absl::OkStatus();
   request.set_limit(run.Limit());
   return Report(run, *client, request, [&](const v1::ReportGarbageResponse& response) {
     return run.console.Print(FormatGroups(response, flags.json));

@@ -40,25 +40,37 @@ svg { width: 100%; height: auto } svg text { font-size: 13px; fill: #5a6577 }
 )";
 
 // These stay apart for the colour-blind too.
-constexpr std::array kSeriesColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"};
+constexpr std::array kSeriesColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                       "#e69f00", "#56b4e9", "#555555"};
 
 std::string Html(string_view text) {
-  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+  return absl::StrReplaceAll(
+      Printable(text),
+      {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
 }
 
 std::string DayText(Micros time) { return FormatTime(time).substr(0, 10); }
 std::string MinuteText(Micros time) { return FormatTime(time).substr(0, 16).replace(10, 1, " "); }
-double PercentOf(const RatePoint& point) { return 100 * static_cast<double>(point.misses) / static_cast<double>(point.keys); }
+double PercentOf(const RatePoint& point) {
+  return 100 * static_cast<double>(point.misses) / static_cast<double>(point.keys);
+}
 
 const char* Explanation(v1::MissReason reason) {
   switch (reason) {
-    case v1::MISS_REASON_NULL: return "no value";
-    case v1::MISS_REASON_MALFORMED: return "not a valid key";
-    case v1::MISS_REASON_DELETED: return "deleted by then";
-    case v1::MISS_REASON_TOO_EARLY: return "did not exist yet";
-    case v1::MISS_REASON_BAD_TIME: return "unreadable time";
-    case v1::MISS_REASON_INFERRED: return "placeholder only";
-    default: return "not found";
+    case v1::MISS_REASON_NULL:
+      return "no value";
+    case v1::MISS_REASON_MALFORMED:
+      return "not a valid key";
+    case v1::MISS_REASON_DELETED:
+      return "deleted by then";
+    case v1::MISS_REASON_TOO_EARLY:
+      return "did not exist yet";
+    case v1::MISS_REASON_BAD_TIME:
+      return "unreadable time";
+    case v1::MISS_REASON_INFERRED:
+      return "placeholder only";
+    default:
+      return "not found";
   }
 }
 
@@ -104,36 +116,48 @@ void AppendChart(const std::map<std::string, std::vector<RatePoint>>& rates, std
   }
   constexpr double kLeft = 70, kRight = 1080, kTop = 15, kBottom = 235;
   const auto x = [&](Micros time) {
-    const double share = first == last ? 0.5 : static_cast<double>(time - first) / static_cast<double>(last - first);
+    const double share =
+        first == last ? 0.5 : static_cast<double>(time - first) / static_cast<double>(last - first);
     return kLeft + 15 + share * (kRight - kLeft - 30);
   };
   const auto y = [&](double percent) { return kBottom - percent / (step * 4) * (kBottom - kTop); };
-  out += R"(<svg viewBox="0 0 1100 265" role="img" aria-label="The share of keys that were unknown, over time">)";
+  out +=
+      R"(<svg viewBox="0 0 1100 265" role="img" aria-label="The share of keys that were unknown, over time">)";
   for (int i = 0; i <= 4; ++i) {
-    absl::StrAppendFormat(&out, R"(<path d="M%g %.1fH%g" stroke="#dde2ea"/><text x="%g" y="%.1f" text-anchor="end">%g%%</text>)",
-                          kLeft, y(step * i), kRight, kLeft - 8, y(step * i) + 4, step * i);
+    absl::StrAppendFormat(
+        &out,
+        R"(<path d="M%g %.1fH%g" stroke="#dde2ea"/><text x="%g" y="%.1f" text-anchor="end">%g%%</text>)",
+        kLeft, y(step * i), kRight, kLeft - 8, y(step * i) + 4, step * i);
   }
   const int ticks = last - first < 240 * kSecond ? 0 : 4;
   for (int i = 0; i <= ticks; ++i) {
     const Micros time = first + (last - first) / 4 * i;
     absl::StrAppendFormat(&out, R"(<text x="%.1f" y="257" text-anchor="%s">%s</text>)", x(time),
-                          i == 0 && first != last ? "start" : i == 4 ? "end" : "middle",
+                          i == 0 && first != last ? "start"
+                          : i == 4                ? "end"
+                                                  : "middle",
                           last - first > 4 * kDay ? DayText(time) : MinuteText(time));
   }
   std::string legend;
   size_t series = 0;
   for (const auto& [name, points] : rates) {
     const char* const colour = kSeriesColours[series++ % kSeriesColours.size()];
-    absl::StrAppendFormat(&out, R"(<polyline fill="none" stroke="%s" stroke-width="2" points=")", colour);
-    for (const RatePoint& point : points) absl::StrAppendFormat(&out, "%.1f,%.1f ", x(point.time), y(PercentOf(point)));
+    absl::StrAppendFormat(&out, R"(<polyline fill="none" stroke="%s" stroke-width="2" points=")",
+                          colour);
+    for (const RatePoint& point : points)
+      absl::StrAppendFormat(&out, "%.1f,%.1f ", x(point.time), y(PercentOf(point)));
     out += "\"/>\n";
     for (const RatePoint& point : points) {
-      absl::StrAppendFormat(&out, R"(<circle cx="%.1f" cy="%.1f" r="%d" fill="%s"><title>%s, %s: %s of %s</title></circle>)",
-                            x(point.time), y(PercentOf(point)), points.size() > 100 ? 2 : 4, colour, Html(name), MinuteText(point.time),
-                            WithCommas(point.misses), WithCommas(point.keys));
+      absl::StrAppendFormat(
+          &out,
+          R"(<circle cx="%.1f" cy="%.1f" r="%d" fill="%s"><title>%s, %s: %s of %s</title></circle>)",
+          x(point.time), y(PercentOf(point)), points.size() > 100 ? 2 : 4, colour, Html(name),
+          MinuteText(point.time), WithCommas(point.misses), WithCommas(point.keys));
     }
-    absl::StrAppendFormat(&legend, R"(<span class=key><span style="color:%s">&#9679;</span> %s: %.3g%% in the latest load</span> )",
-                          colour, Html(name), PercentOf(points.back()));
+    absl::StrAppendFormat(
+        &legend,
+        R"(<span class=key><span style="color:%s">&#9679;</span> %s: %.3g%% in the latest load</span> )",
+        colour, Html(name), PercentOf(points.back()));
   }
   absl::StrAppend(&out, "</svg>\n<p>", legend, "</p>\n");
 }
@@ -143,16 +167,23 @@ void AppendGroups(const v1::ReportGarbageResponse& report, bool settled, std::st
     out += "<p class=quiet>None.</p>\n";
     return;
   }
-  absl::StrAppend(&out, "<div class=wide><table><tr><th>Value<th>Of<th>Problem<th class=number>Rows<th>", settled ? "Status" : "Hint",
-                  "<th>First seen<th>Last seen<th>Where\n");
+  absl::StrAppend(&out,
+                  "<div class=wide><table><tr><th>Value<th>Of<th>Problem<th class=number>Rows<th>",
+                  settled ? "Status" : "Hint", "<th>First seen<th>Last seen<th>Where\n");
   for (const v1::GarbageGroup& group : report.groups()) {
     constexpr size_t kShownBytes = 200;
-    const std::string value = group.value().empty() ? "<span class=quiet>(empty)</span>"
-        : absl::StrCat("<code>", Html(group.value().substr(0, kShownBytes)), "</code>", group.value().size() > kShownBytes ? "&hellip;" : "");
-    absl::StrAppend(&out, "<tr><td>", value, "<td class=day>", Html(group.dimension()), "<td class=day>", Explanation(group.reason()),
-                    "<td class=number>", WithCommas(group.count()), "<td>", settled ? ShortName(group.status()) : Html(group.hint()));
-    absl::StrAppend(&out, "<td class=day>", DayText(FromTimestamp(group.first_seen())), "<td class=day>", DayText(FromTimestamp(group.last_seen())),
-                    "<td>", Html(DescribeSamples(group)), "\n");
+    const std::string value =
+        group.value().empty()
+            ? "<span class=quiet>(empty)</span>"
+            : absl::StrCat("<code>", Html(group.value().substr(0, kShownBytes)), "</code>",
+                           group.value().size() > kShownBytes ? "&hellip;" : "");
+    absl::StrAppend(&out, "<tr><td>", value, "<td class=day>", Html(group.dimension()),
+                    "<td class=day>", Explanation(group.reason()), "<td class=number>",
+                    WithCommas(group.count()), "<td>",
+                    settled ? ShortName(group.status()) : Html(group.hint()));
+    absl::StrAppend(&out, "<td class=day>", DayText(FromTimestamp(group.first_seen())),
+                    "<td class=day>", DayText(FromTimestamp(group.last_seen())), "<td>",
+                    Html(DescribeSamples(group)), "\n");
   }
   out += "</table></div>\n";
   if (const uint64_t more = report.total_groups() - report.groups_size(); more > 0) {
@@ -163,13 +194,16 @@ void AppendGroups(const v1::ReportGarbageResponse& report, bool settled, std::st
 }  // namespace
 
 std::string DescribeSamples(const v1::GarbageGroup& group) {
-  return absl::StrCat(group.source(), group.source().empty() ? "row " : " line ", absl::StrJoin(group.sample_rows(), ", "));
+  return absl::StrCat(group.source(), group.source().empty() ? "row " : " line ",
+                      absl::StrJoin(group.sample_rows(), ", "));
 }
 
 std::string RenderGarbagePage(const GarbagePage& page) {
   std::string out = kPageHead;
-  absl::StrAppend(&out, "<p class=quiet>", Html(page.scope), page.scope.empty() ? "" : ". ", "As of ", MinuteText(Now()),
-                  " UTC. These rows were loaded, but count as &ldquo;Unknown&rdquo; until their key is corrected or arrives.</p>\n");
+  absl::StrAppend(&out, "<p class=quiet>", Html(page.scope), page.scope.empty() ? "" : ". ",
+                  "As of ", MinuteText(Now()),
+                  " UTC. These rows were loaded, but count as &ldquo;Unknown&rdquo; until their "
+                  "key is corrected or arrives.</p>\n");
   AppendCards(page.to_fix, out);
   AppendChart(page.rates, out);
   out += "<h2>To fix, most frequent first</h2>\n";

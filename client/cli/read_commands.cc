@@ -32,13 +32,19 @@ absl::Status AppendCsv(const v1::Table& table, std::string& header, std::string&
 
 absl::Status MergeIntoTable(const Invocation& run, Client& client) {
   const Flags& flags = run.flags;
-  ASSIGN_OR_RETURN(const ExportSummary summary, ExportToTable(client, {flags.target, {flags.out, flags.out_table}, flags.renames, flags.take_over}));
-  run.console.Say(absl::StrCat(flags.target, ": ", Counted(summary.sent, "row"), " sent to ", summary.table, " (", WithCommas(summary.inserted),
-                               " inserted, ", WithCommas(summary.updated), " updated) at revision ", summary.revision));
+  ASSIGN_OR_RETURN(
+      const ExportSummary summary,
+      ExportToTable(client,
+                    {flags.target, {flags.out, flags.out_table}, flags.renames, flags.take_over}));
+  run.console.Say(absl::StrCat(flags.target, ": ", Counted(summary.sent, "row"), " sent to ",
+                               summary.table, " (", WithCommas(summary.inserted), " inserted, ",
+                               WithCommas(summary.updated), " updated) at revision ",
+                               summary.revision));
   for (const std::string& note : summary.notes) run.console.Say("  " + note);
   if (!flags.json) return absl::OkStatus();
-  return run.console.Print(absl::StrCat(R"({"table":)", JsonString(summary.table), R"(,"revision":)", summary.revision, R"(,"sent":)", summary.sent,
-                                        R"(,"inserted":)", summary.inserted, R"(,"updated":)", summary.updated, "}\n"));
+  return run.console.Print(absl::StrCat(
+      R"({"table":)", JsonString(summary.table), R"(,"revision":)", summary.revision, R"(,"sent":)",
+      summary.sent, R"(,"inserted":)", summary.inserted, R"(,"updated":)", summary.updated, "}\n"));
 }
 
 }  // namespace
@@ -119,7 +125,7 @@ absl::Status RunExport(const Invocation& run) {
   request.set_follow(run.Follows());
   ASSIGN_OR_RETURN(Client* const client, run.connect());
   if (!run.flags.out_table.empty()) return MergeIntoTable(run, *client);
-const bool to_file = !run.flags.out.empty() && run.flags.out != "-";
+  const bool to_file = !run.flags.out.empty() && run.flags.out != "-";
   ASSIGN_OR_RETURN(const auto out,
                    OutputFile::Create(to_file ? run.flags.out : "-", run.console.streams().out));
   std::string header;

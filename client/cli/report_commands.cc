@@ -98,14 +98,15 @@ absl::Status RunStatus(const Invocation& run) {
                      ToSeconds(d.last_change()), d.indexed() ? Size(d.index_bytes()) : "on disk"});
   }
   TextTable marks = {{"delta load of", "from", "to", "column", "watermark", "load"}};
-for (const v1::Watermark& w : status.watermarks()) {
-  marks.push_back({w.target(), w.source(), w.destination(), w.column(), w.value(), w.load_id()});
-}
-const v1::GarbageLogStatus& garbage = status.garbage();
+  for (const v1::Watermark& w : status.watermarks()) {
+    marks.push_back({w.target(), w.source(), w.destination(), w.column(), w.value(), w.load_id()});
+  }
+  const v1::GarbageLogStatus& garbage = status.garbage();
   if (!garbage.trim_error().empty())
     run.console.Say("trimming garbage failed: " + garbage.trim_error());
   return run.console.Print(absl::StrCat(
-      FormatTable(table), marks.size() > 1 ? "\n" + FormatTable(marks) : "", "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
+      FormatTable(table), marks.size() > 1 ? "\n" + FormatTable(marks) : "",
+      "\ngarbage log: ", WithCommas(garbage.next_offset() - garbage.first_offset()),
       " records kept (", Size(garbage.bytes()), "), ", WithCommas(garbage.first_offset()),
       " trimmed\nstore ", status.store_id(), ", dimkey ", status.server_version(), "\n"));
 }

@@ -39,13 +39,16 @@ std::optional<string_view> ValueFitter::Fit(PgColumn::Kind kind, string_view tex
       const std::optional<Micros> time = local_.ParseInstant(text);
       if (!time) return std::nullopt;
       // Without an offset, the text is a clock reading already, even one that the zone skips.
-      const Micros as_utc = zone_ == absl::UTCTimeZone() ? *time : utc_.ParseInstant(text).value_or(*time);
+      const Micros as_utc =
+          zone_ == absl::UTCTimeZone() ? *time : utc_.ParseInstant(text).value_or(*time);
       return scratch_ = as_utc == *time ? FormatInZone(*time, zone_) : FormatTime(as_utc);
     }
     case PgColumn::kUuid:
       scratch_ = absl::AsciiStrToLower(Trim(text));
       std::erase_if(scratch_, [](char c) { return c == '-' || c == '{' || c == '}'; });
-      if (scratch_.size() == 32 && std::all_of(scratch_.begin(), scratch_.end(), absl::ascii_isxdigit)) return scratch_;
+      if (scratch_.size() == 32 &&
+          std::all_of(scratch_.begin(), scratch_.end(), absl::ascii_isxdigit))
+        return scratch_;
       return std::nullopt;
     default:
       return text;

@@ -19,7 +19,8 @@ constexpr char kExportsColumns[] =
     " made_by_dimkey boolean NOT NULL, exported_at timestamptz NOT NULL";
 
 const char* SqlTypeOf(int type) {
-  constexpr const char* kTypes[] = {"text", "text", "bigint", "numeric", "boolean", "date", "timestamptz"};
+  constexpr const char* kTypes[] = {"text",    "text", "bigint",     "numeric",
+                                    "boolean", "date", "timestamptz"};
   return kTypes[v1::ValueType_IsValid(type) ? type : 0];
 }
 
@@ -33,13 +34,18 @@ struct ExportRecord {
   bool made_by_dimkey = false;
 };
 
-absl::StatusOr<std::optional<ExportRecord>> ReadExportRecord(PgSession& session, const PgTable& table) {
-  ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                   session.Query(absl::StrCat("SELECT dimension, store_id, revision::text, shape, renames, made_by_dimkey::text FROM ",
-                                              table.Beside(kExports), " WHERE table_name = $1::text"), {table.name}));
+absl::StatusOr<std::optional<ExportRecord>> ReadExportRecord(PgSession& session,
+                                                             const PgTable& table) {
+  ASSIGN_OR_RETURN(
+      const PgSession::Rows rows,
+      session.Query(absl::StrCat("SELECT dimension, store_id, revision::text, shape, renames, "
+                                 "made_by_dimkey::text FROM ",
+                                 table.Beside(kExports), " WHERE table_name = $1::text"),
+                    {table.name}));
   if (rows.empty() || !table.exists) return std::nullopt;
   const std::vector<std::string>& row = rows[0];
-  ExportRecord record{row[0], row[1], static_cast<uint64_t>(ParseInteger(row[2]).value_or(0)), row[3], {}, row[5] == "true"};
+  ExportRecord record{row[0], row[1], static_cast<uint64_t>(ParseInteger(row[2]).value_or(0)),
+                      row[3], {},     row[5] == "true"};
   for (const string_view line : absl::StrSplit(row[4], '\n', absl::SkipEmpty())) {
     record.renames.push_back(absl::StrSplit(line, absl::MaxSplits('=', 1)));
   }
@@ -50,24 +56,30 @@ absl::StatusOr<std::optional<ExportRecord>> ReadExportRecord(PgSession& session,
 class DimensionMerge {
  public:
   DimensionMerge(Client& client, PgSession& session, PgTable table, DimensionExport request)
-      : client_(client), session_(session), table_(std::move(table)), request_(std::move(request)) {}
+      : client_(client),
+        session_(session),
+        table_(std::move(table)),
+        request_(std::move(request)) {}
 
   absl::StatusOr<ExportSummary> Run() {
     summary_.table = table_.sql;
     ASSIGN_OR_RETURN(const v1::Schema schema, client_.GetSchema());
-    ASSIGN_OR_RETURN(dimension_, RequireNamed(schema.dimensions(), "dimension", request_.dimension));
+    ASSIGN_OR_RETURN(dimension_,
+                     RequireNamed(schema.dimensions(), "dimension", request_.dimension));
     ASSIGN_OR_RETURN(const absl::TimeZone zone, LoadZone(schema.time_zone()));
     fitter_.emplace(zone, v1::TimeFormat());
     v1::ExportRequest request;
     request.set_dimension(request_.dimension);
     ASSIGN_OR_RETURN(const uint64_t since, ChooseStart());
     request.set_since_revision(since);
-    RETURN_IF_ERROR(client_.Export(request, [&](const v1::ExportResponse& response) { return Receive(response); }));
+    RETURN_IF_ERROR(client_.Export(
+        request, [&](const v1::ExportResponse& response) { return Receive(response); }));
     RETURN_IF_ERROR(session_.EndCopy());
     summary_.inserted = summary_.sent;
     if (staged_) RETURN_IF_ERROR(Merge());
     if (!staged_) {
-      RETURN_IF_ERROR(session_.Run(absl::StrCat("ALTER TABLE ", table_.sql, " ADD PRIMARY KEY (", Name(0), ")")));
+      RETURN_IF_ERROR(session_.Run(
+          absl::StrCat("ALTER TABLE ", table_.sql, " ADD PRIMARY KEY (", Name(0), ")")));
     }
     RETURN_IF_ERROR(Record());
     return summary_;
@@ -76,10 +88,16 @@ class DimensionMerge {
  private:
   // Changes when the table is emptied by TRUNCATE, replaced, or has other columns to fill.
   absl::StatusOr<std::string> Shape() {
-    ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                     session_.Query(absl::StrCat("SELECT concat(pg_relation_filenode($1::text::regclass), ' ', EXISTS (SELECT FROM ", table_.sql, "))"), {table_.sql}));
+    ASSIGN_OR_RETURN(
+        const PgSession::Rows rows,
+        session_.Query(
+            absl::StrCat(
+                "SELECT concat(pg_relation_filenode($1::text::regclass), ' ', EXISTS (SELECT FROM ",
+                table_.sql, "))"),
+            {table_.sql}));
     std::string shape = rows[0][0];
-    for (const PgColumn& column : table_.columns) absl::StrAppend(&shape, " ", Renamed(request_.renames, column.name));
+    for (const PgColumn& column : table_.columns)
+      absl::StrAppend(&shape, " ", Renamed(request_.renames, column.name));
     return shape;
   }
 
@@ -91,10 +109,12 @@ class DimensionMerge {
     made_by_dimkey_ = !table_.exists || (record && record->made_by_dimkey);
     if (!record) return 0;
     if (request_.renames.empty()) request_.renames = record->renames;
-    if (record->dimension != request_.dimension) return Refused(table_.sql, " holds the dimension ", record->dimension);
+    if (record->dimension != request_.dimension)
+      return Refused(table_.sql, " holds the dimension ", record->dimension);
     trusted_ = record->store_id == store_id_ && !request_.take_over;
     if (!trusted_ && !request_.take_over) {
-      return Refused("another store wrote ", table_.sql, ", and its keys mean other things; if this store was ",
+      return Refused("another store wrote ", table_.sql,
+                     ", and its keys mean other things; if this store was ",
                      "restored from that one, or imported the table, give --take-over");
     }
     ASSIGN_OR_RETURN(const std::string shape, Shape());
@@ -105,7 +125,8 @@ class DimensionMerge {
   absl::StatusOr<int> Match(const std::string& name) const {
     std::vector<std::string> names;
     names.reserve(table_.columns.size());
-    for (const PgColumn& column : table_.columns) names.push_back(Renamed(request_.renames, column.name));
+    for (const PgColumn& column : table_.columns)
+      names.push_back(Renamed(request_.renames, column.name));
     const v1::Attribute* const attribute = FindNamed(dimension_->attributes(), name);
     const v1::KeyPart* const part = FindNamed(dimension_->key(), name);
     const ColumnNames known(std::move(names));
@@ -118,11 +139,15 @@ class DimensionMerge {
     std::vector<std::string> added;
     for (int i = 0; i < rows.columns_size(); ++i) {
       ASSIGN_OR_RETURN(const int column, Match(rows.columns(i).name()));
-      if (column < 0) added.push_back(absl::StrCat(session_.Identifier(rows.columns(i).name()), " ", SqlTypeOf(rows.types(i))));
+      if (column < 0)
+        added.push_back(absl::StrCat(session_.Identifier(rows.columns(i).name()), " ",
+                                     SqlTypeOf(rows.types(i))));
     }
     if (added.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(session_.Run(table_.exists ? absl::StrCat("ALTER TABLE ", table_.sql, " ADD ", absl::StrJoin(added, ", ADD "))
-                                               : absl::StrCat("CREATE TABLE ", table_.sql, " (", absl::StrJoin(added, ", "), ")")));
+    RETURN_IF_ERROR(session_.Run(
+        table_.exists
+            ? absl::StrCat("ALTER TABLE ", table_.sql, " ADD ", absl::StrJoin(added, ", ADD "))
+            : absl::StrCat("CREATE TABLE ", table_.sql, " (", absl::StrJoin(added, ", "), ")")));
     return table_.Describe(session_);
   }
 
@@ -131,38 +156,47 @@ class DimensionMerge {
     if (made_by_dimkey_) RETURN_IF_ERROR(AddMissingColumns(rows));
     for (const auto& rename : request_.renames) {
       ASSIGN_OR_RETURN(const int column, table_.ColumnFor(rename.first));
-      if (column < 0) return Invalid("--map: ", table_.sql, " has no column ", Quoted(rename.first));
+      if (column < 0)
+        return Invalid("--map: ", table_.sql, " has no column ", Quoted(rename.first));
     }
     std::vector<std::string> lacking;
     for (int i = 0; i < rows.columns_size(); ++i) {
       const std::string& name = rows.columns(i).name();
       ASSIGN_OR_RETURN(const int column, Match(name));
       if (column < 0 && i == 0) {
-        return Refused(table_.sql, " has no column ", name, "; say which holds the surrogate key with --map COLUMN=", name);
+        return Refused(table_.sql, " has no column ", name,
+                       "; say which holds the surrogate key with --map COLUMN=", name);
       }
       if (column < 0) lacking.push_back(name);
       if (column < 0 || table_.columns[column].generated) continue;
       columns_.emplace_back(i, table_.columns[column]);
       names_.push_back(table_.columns[column].name);
     }
-    if (!lacking.empty()) summary_.notes.push_back("the table has no column for " + absl::StrJoin(lacking, ", "));
+    if (!lacking.empty())
+      summary_.notes.push_back("the table has no column for " + absl::StrJoin(lacking, ", "));
     const std::string names = session_.Identifiers(names_);
-    if (!staged_) return session_.Run(absl::StrCat("COPY ", table_.sql, " (", names, ") FROM STDIN (FREEZE)"));
-    RETURN_IF_ERROR(session_.Run(absl::StrCat("CREATE TEMP TABLE dimkey_members AS SELECT ", names, " FROM ", table_.sql, " LIMIT 0")));
+    if (!staged_)
+      return session_.Run(absl::StrCat("COPY ", table_.sql, " (", names, ") FROM STDIN (FREEZE)"));
+    RETURN_IF_ERROR(session_.Run(absl::StrCat("CREATE TEMP TABLE dimkey_members AS SELECT ", names,
+                                              " FROM ", table_.sql, " LIMIT 0")));
     return session_.Run("COPY pg_temp.dimkey_members FROM STDIN");
   }
 
-  std::optional<string_view> Spell(const PgColumn& column, int type, string_view text, string_view key) {
+  std::optional<string_view> Spell(const PgColumn& column, int type, string_view text,
+                                   string_view key) {
     if (text.empty()) {
       // A special member has no business key, and a table may insist on one.
-      if (column.not_null && column.kind == PgColumn::kInteger && (key[0] == '-' || key == "0")) return key;
+      if (column.not_null && column.kind == PgColumn::kInteger && (key[0] == '-' || key == "0"))
+        return key;
       return column.not_null && column.kind == PgColumn::kText ? std::optional(text) : std::nullopt;
     }
-    if (type == v1::VALUE_TYPE_BOOLEAN && column.kind == PgColumn::kInteger) return text == "true" ? "1" : "0";
+    if (type == v1::VALUE_TYPE_BOOLEAN && column.kind == PgColumn::kInteger)
+      return text == "true" ? "1" : "0";
     if (type != v1::VALUE_TYPE_TIMESTAMP || column.kind == PgColumn::kInstant) return text;
     // The ends of time are the same two days in every zone.
     static const std::string kEnds[] = {FormatTime(kBeginningOfTime), FormatTime(kEndOfTime)};
-    return text == kEnds[0] || text == kEnds[1] ? text : fitter_->Fit(column.kind, text).value_or(text);
+    return text == kEnds[0] || text == kEnds[1] ? text
+                                                : fitter_->Fit(column.kind, text).value_or(text);
   }
 
   absl::Status Receive(const v1::ExportResponse& response) {
@@ -173,7 +207,9 @@ class DimensionMerge {
     text_.clear();
     for (size_t row = 0; row < values[0].size(); ++row) {
       for (const auto& [index, column] : columns_) {
-        AppendCopyValue(Spell(column, response.table().types(index), values[index][row], values[0][row]), text_);
+        AppendCopyValue(
+            Spell(column, response.table().types(index), values[index][row], values[0][row]),
+            text_);
       }
       EndCopyRow(text_);
     }
@@ -186,14 +222,18 @@ class DimensionMerge {
   // Facts may cite the table's keys already, so a first export must not give them other meanings.
   absl::Status CheckKeysAgree() {
     std::string differs = request_.take_over ? "false" : absl::StrCat("s.", Name(0), " IS NULL");
-    for (size_t i = 1; i < columns_.size() && columns_[i].first <= std::max(dimension_->key_size(), 1); ++i) {
+    for (size_t i = 1;
+         i < columns_.size() && columns_[i].first <= std::max(dimension_->key_size(), 1); ++i) {
       absl::StrAppend(&differs, " OR trim(t.", Name(i), "::text) <> trim(s.", Name(i), "::text)");
     }
-    ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                     session_.Query(absl::StrCat("SELECT t.", Name(0), "::text FROM ", table_.sql, " t LEFT JOIN pg_temp.dimkey_members s USING (",
-                                                 Name(0), ") WHERE t.", Name(0), " > 0 AND (", differs, ") LIMIT 1")));
+    ASSIGN_OR_RETURN(
+        const PgSession::Rows rows,
+        session_.Query(absl::StrCat("SELECT t.", Name(0), "::text FROM ", table_.sql,
+                                    " t LEFT JOIN pg_temp.dimkey_members s USING (", Name(0),
+                                    ") WHERE t.", Name(0), " > 0 AND (", differs, ") LIMIT 1")));
     if (rows.empty()) return absl::OkStatus();
-    return Refused(table_.sql, " has a key ", rows[0][0], " that this store did not give to that member; ",
+    return Refused(table_.sql, " has a key ", rows[0][0],
+                   " that this store did not give to that member; ",
                    "dimkey import adopts a table with its keys");
   }
 
@@ -204,26 +244,33 @@ class DimensionMerge {
     const std::string same_key = absl::StrCat("t.", Name(0), " = s.", Name(0));
     // Updates go first, so that an index over the current rows never sees two for a member.
     if (!rest.empty()) {
-      RETURN_IF_ERROR(session_.Run(absl::StrCat(
-          "UPDATE ", table_.sql, " t SET (", session_.Identifiers(rest), ") = ROW(", session_.Identifiers(rest, "s."),
-          ") FROM pg_temp.dimkey_members s WHERE ", same_key, " AND ROW(", session_.Identifiers(rest, "t."),
-          ")::text <> ROW(", session_.Identifiers(rest, "s."), ")::text")));
+      RETURN_IF_ERROR(session_.Run(
+          absl::StrCat("UPDATE ", table_.sql, " t SET (", session_.Identifiers(rest), ") = ROW(",
+                       session_.Identifiers(rest, "s."), ") FROM pg_temp.dimkey_members s WHERE ",
+                       same_key, " AND ROW(", session_.Identifiers(rest, "t."), ")::text <> ROW(",
+                       session_.Identifiers(rest, "s."), ")::text")));
       summary_.updated = session_.rows_changed();
     }
-    RETURN_IF_ERROR(session_.Run(absl::StrCat(
-        "INSERT INTO ", table_.sql, " (", session_.Identifiers(names_), ") OVERRIDING SYSTEM VALUE SELECT * FROM pg_temp.dimkey_members s",
-        " WHERE NOT EXISTS (SELECT FROM ", table_.sql, " t WHERE ", same_key, ")")));
+    RETURN_IF_ERROR(session_.Run(
+        absl::StrCat("INSERT INTO ", table_.sql, " (", session_.Identifiers(names_),
+                     ") OVERRIDING SYSTEM VALUE SELECT * FROM pg_temp.dimkey_members s",
+                     " WHERE NOT EXISTS (SELECT FROM ", table_.sql, " t WHERE ", same_key, ")")));
     summary_.inserted = session_.rows_changed();
     return session_.Run("DROP TABLE pg_temp.dimkey_members");
   }
 
   absl::Status Record() {
     ASSIGN_OR_RETURN(const std::string shape, Shape());
-    RETURN_IF_ERROR(session_.Run(absl::StrCat("DELETE FROM ", table_.Beside(kExports), " WHERE table_name = $1::text"), {table_.name}));
+    RETURN_IF_ERROR(session_.Run(
+        absl::StrCat("DELETE FROM ", table_.Beside(kExports), " WHERE table_name = $1::text"),
+        {table_.name}));
     return session_.Run(
-        absl::StrCat("INSERT INTO ", table_.Beside(kExports), " VALUES ($1::text, $2::text, $3::text, $4::text::bigint, $5::text, $6::text, $7::text::boolean, now())"),
+        absl::StrCat("INSERT INTO ", table_.Beside(kExports),
+                     " VALUES ($1::text, $2::text, $3::text, $4::text::bigint, $5::text, $6::text, "
+                     "$7::text::boolean, now())"),
         {table_.name, request_.dimension, store_id_, absl::StrCat(summary_.revision), shape,
-         absl::StrJoin(request_.renames, "\n", absl::PairFormatter("=")), made_by_dimkey_ ? "true" : "false"});
+         absl::StrJoin(request_.renames, "\n", absl::PairFormatter("=")),
+         made_by_dimkey_ ? "true" : "false"});
   }
 
   Client& client_;
@@ -257,20 +304,25 @@ absl::StatusOr<ExportSummary> ExportToTable(Client& client, const DimensionExpor
 }
 
 absl::StatusOr<std::vector<std::string>> RefreshReferencedExports(
-    Client& client, PgSession& session, const PgTable& facts, const std::set<std::string>& dimensions) {
+    Client& client, PgSession& session, const PgTable& facts,
+    const std::set<std::string>& dimensions) {
   // In order of name, so that two loads take their locks in one order.
-  ASSIGN_OR_RETURN(const PgSession::Rows referenced,
-                   session.Query(absl::StrCat("SELECT DISTINCT confrelid::regclass::text FROM pg_constraint JOIN pg_class c ON c.oid = confrelid"
+  ASSIGN_OR_RETURN(
+      const PgSession::Rows referenced,
+      session.Query(absl::StrCat("SELECT DISTINCT confrelid::regclass::text FROM pg_constraint "
+                                 "JOIN pg_class c ON c.oid = confrelid"
                                  " WHERE conrelid = $1::text::regclass AND contype = 'f'"
-                                 " AND to_regclass(c.relnamespace::regnamespace::text || '.", kExports, "') IS NOT NULL ORDER BY 1"),
-                                 {facts.sql}));
+                                 " AND to_regclass(c.relnamespace::regnamespace::text || '.",
+                                 kExports, "') IS NOT NULL ORDER BY 1"),
+                    {facts.sql}));
   std::vector<std::string> refreshed;
   for (const auto& row : referenced) {
     ASSIGN_OR_RETURN(PgTable table, PgTable::Find(session, row[0]));
     ASSIGN_OR_RETURN(const std::optional<ExportRecord> record, ReadExportRecord(session, table));
     if (!record || !dimensions.contains(record->dimension)) continue;
     RETURN_IF_ERROR(table.Lock(session));
-    ASSIGN_OR_RETURN(const ExportSummary summary, DimensionMerge(client, session, table, {record->dimension}).Run());
+    ASSIGN_OR_RETURN(const ExportSummary summary,
+                     DimensionMerge(client, session, table, {record->dimension}).Run());
     if (summary.inserted > 0) refreshed.push_back(table.sql);
   }
   return refreshed;

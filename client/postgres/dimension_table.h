@@ -34,6 +34,7 @@ absl::StatusOr<ExportSummary> ExportToTable(Client& client, const DimensionExpor
 // Within the session's transaction, brings up to date each export of one of `dimensions` that a
 // foreign key of `facts` leads to. Returns the tables that got new rows.
 absl::StatusOr<std::vector<std::string>> RefreshReferencedExports(
-    Client& client, PgSession& session, const PgTable& facts, const std::set<std::string>& dimensions);
+    Client& client, PgSession& session, const PgTable& facts,
+    const std::set<std::string>& dimensions);
 
 }  // namespace dimkey

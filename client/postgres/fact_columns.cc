@@ -20,14 +20,16 @@ std::vector<int> FactColumnMap::ReferencesReading(const std::string& name) const
   for (int i = 0; i < layout_.fact.references_size(); ++i) {
     const auto& from = layout_.fact.references(i).from();
     const auto is_it = [&](const std::string& other) { return FoldName(other) == FoldName(name); };
-    if (std::any_of(from.begin(), from.end(), is_it) || is_it(layout_.fact.event_time())) references.push_back(i);
+    if (std::any_of(from.begin(), from.end(), is_it) || is_it(layout_.fact.event_time()))
+      references.push_back(i);
   }
   return references;
 }
 
 bool FactColumnMap::IsId(const std::string& name) const {
   const auto& id = layout_.fact.id();
-  return std::any_of(id.begin(), id.end(), [&](const std::string& part) { return FoldName(part) == FoldName(name); });
+  return std::any_of(id.begin(), id.end(),
+                     [&](const std::string& part) { return FoldName(part) == FoldName(name); });
 }
 
 std::string FactColumnMap::Definitions(const PgSession& session) const {
@@ -38,13 +40,17 @@ std::string FactColumnMap::Definitions(const PgSession& session) const {
     if (!layout_.kept[i] || name.empty()) continue;
     // A file declares no types. The table of unknowns keeps even a bad time as it came.
     const bool is_time = name == layout_.fact.event_time() && !layout_.with_reasons;
-    columns.push_back(absl::StrCat(session.Identifier(name), " ", !types.empty() ? types[i] : is_time ? "timestamptz" : "text"));
+    columns.push_back(absl::StrCat(session.Identifier(name), " ",
+                                   !types.empty() ? types[i]
+                                   : is_time      ? "timestamptz"
+                                                  : "text"));
   }
   for (const v1::Reference& reference : layout_.fact.references()) {
     columns.push_back(session.Identifier(reference.column()) + " bigint NOT NULL");
   }
   for (const v1::Reference& reference : layout_.fact.references()) {
-    if (layout_.with_reasons) columns.push_back(session.Identifier(reference.column() + "_reason") + " text");
+    if (layout_.with_reasons)
+      columns.push_back(session.Identifier(reference.column() + "_reason") + " text");
   }
   return absl::StrJoin(columns, ", ");
 }
@@ -53,7 +59,8 @@ absl::Status FactColumnMap::AddName(const PgTable& table, int column, const std:
   if (column < 0) return Refused(table.sql, " has no column for ", Quoted(name));
   const std::string& own = table.columns[column].name;
   if (std::find(names_.begin(), names_.end(), own) != names_.end()) {
-    return Invalid("two columns of ", layout_.reader.name(), " would both go to ", Quoted(own), " of ", table.sql);
+    return Invalid("two columns of ", layout_.reader.name(), " would both go to ", Quoted(own),
+                   " of ", table.sql);
   }
   names_.push_back(own);
   return absl::OkStatus();
@@ -88,15 +95,20 @@ absl::Status FactColumnMap::Bind(const PgTable& table, const std::string& option
   return absl::OkStatus();
 }
 
-absl::Status FactColumnMap::AppendRow(const CsvChunk& chunk, uint32_t row, const v1::ResolveResponse& keys, std::string& out) {
-  const auto key = [&](int reference) { return keys.references(reference).keys(static_cast<int>(row)); };
+absl::Status FactColumnMap::AppendRow(const CsvChunk& chunk, uint32_t row,
+                                      const v1::ResolveResponse& keys, std::string& out) {
+  const auto key = [&](int reference) {
+    return keys.references(reference).keys(static_cast<int>(row));
+  };
   for (const Written& column : written_) {
-    std::optional<string_view> value = layout_.reader.Value(chunk, chunk.scan.rows[row], column.field, scratch_);
+    std::optional<string_view> value =
+        layout_.reader.Value(chunk, chunk.scan.rows[row], column.field, scratch_);
     if (value && column.kind != PgColumn::kText) {
       const string_view text = Trim(*value);
       value = text.empty() ? std::nullopt : fitter_.Fit(column.kind, text);
       if (!value && !text.empty()) {
-        RETURN_IF_ERROR(Within(DescribeRow(layout_.reader.name(), chunk.scan.rows[row].line), fitter_.ambiguity()));
+        RETURN_IF_ERROR(Within(DescribeRow(layout_.reader.name(), chunk.scan.rows[row].line),
+                               fitter_.ambiguity()));
         // A fact loads even if the column cannot hold its garbage, which the log has. Any other
         // such value is for the database to take or refuse.
         const auto missed = [&](int reference) { return key(reference) <= 0; };

@@ -8,7 +8,8 @@ namespace dimkey {
 
 class FactColumnMap {
  public:
-  FactColumnMap(FactLayout layout, ValueFitter fitter) : layout_(std::move(layout)), fitter_(std::move(fitter)) {}
+  FactColumnMap(FactLayout layout, ValueFitter fitter)
+      : layout_(std::move(layout)), fitter_(std::move(fitter)) {}
 
   const FactLayout& layout() const { return layout_; }
 
@@ -23,7 +24,8 @@ class FactColumnMap {
   const PgSession::Values& id_names() const { return id_names_; }
 
   // Appends a row's values, but does not end it.
-  absl::Status AppendRow(const CsvChunk& chunk, uint32_t row, const v1::ResolveResponse& keys, std::string& out);
+  absl::Status AppendRow(const CsvChunk& chunk, uint32_t row, const v1::ResolveResponse& keys,
+                         std::string& out);
 
  private:
   struct Written {

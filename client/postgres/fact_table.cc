@@ -32,20 +32,25 @@ std::string IdsEqual(const PgSession& session, const PgSession::Values& names) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<FactTable>> FactTable::Open(Client& client, const TableTarget& target,
-                                                           FactLayout layout, const Context& context) {
+absl::StatusOr<std::unique_ptr<FactTable>> FactTable::Open(Client& client,
+                                                           const TableTarget& target,
+                                                           FactLayout layout,
+                                                           const Context& context) {
   ASSIGN_OR_RETURN(const absl::TimeZone zone, LoadZone(context.schema.time_zone()));
   ASSIGN_OR_RETURN(std::unique_ptr<PgSession> session, PgSession::Connect(target.path));
   ASSIGN_OR_RETURN(PgTable found, PgTable::Find(*session, target.table));
   std::unique_ptr<FactTable> own(new FactTable(client, std::move(session), std::move(found),
                                                {std::move(layout), {zone, context.format}}));
   if (context.other != nullptr && context.other->identity() == own->identity()) {
-    return Invalid(own->table_.sql, " is named twice; the facts and the unknowns each need a table");
+    return Invalid(own->table_.sql,
+                   " is named twice; the facts and the unknowns each need a table");
   }
   own->optional_column_ = context.optional_column;
   for (const v1::Reference& reference : own->fact().references()) {
-    const v1::OnUnknown on_unknown = FindNamed(context.schema.dimensions(), reference.dimension())->on_unknown();
-    if (on_unknown == v1::ON_UNKNOWN_INFER || on_unknown == v1::ON_UNKNOWN_CREATE) own->growing_.insert(reference.dimension());
+    const v1::OnUnknown on_unknown =
+        FindNamed(context.schema.dimensions(), reference.dimension())->on_unknown();
+    if (on_unknown == v1::ON_UNKNOWN_INFER || on_unknown == v1::ON_UNKNOWN_CREATE)
+      own->growing_.insert(reference.dimension());
   }
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
   own->store_id_ = status.store_id();
@@ -56,13 +61,17 @@ absl::StatusOr<std::unique_ptr<FactTable>> FactTable::Open(Client& client, const
   return own;
 }
 
-std::string FactTable::identity() const { return SourceName(absl::StrCat(session_->name(), "/", table_.sql)); }
+std::string FactTable::identity() const {
+  return SourceName(absl::StrCat(session_->name(), "/", table_.sql));
+}
 
-absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> FactTable::ReadLoad(const std::string& condition, const std::string& value) {
+absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> FactTable::ReadLoad(
+    const std::string& condition, const std::string& value) {
   // What was loaded into a table that has since been dropped is gone with it.
   if (!table_.exists) return std::nullopt;
   ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                   session_->Query(absl::StrCat("SELECT audit FROM ", table_.Beside(kLoads), kOfThisFact, " AND ", condition),
+                   session_->Query(absl::StrCat("SELECT audit FROM ", table_.Beside(kLoads),
+                                                kOfThisFact, " AND ", condition),
                                    {table_.name, fact().name(), value}));
   if (rows.empty()) return std::nullopt;
   v1::CommitFactLoadRequest load;
@@ -70,12 +79,14 @@ absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> FactTable::ReadLoad(con
   return absl::DataLossError(table_.Beside(kLoads) + " has a damaged record");
 }
 
-absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> FactTable::FindLoad(const std::string& id) {
+absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> FactTable::FindLoad(
+    const std::string& id) {
   return ReadLoad("load_id = $3::text", id);
 }
 
 absl::Status FactTable::ReportLastLoad() {
-  ASSIGN_OR_RETURN(const auto last, ReadLoad("store_id = $3::text ORDER BY loaded_at DESC LIMIT 1", store_id_));
+  ASSIGN_OR_RETURN(const auto last,
+                   ReadLoad("store_id = $3::text ORDER BY loaded_at DESC LIMIT 1", store_id_));
   if (!last) return absl::OkStatus();
   absl::Status recorded = client_.CommitFactLoad(*last).status();
   return absl::IsAlreadyExists(recorded) ? absl::OkStatus() : recorded;
@@ -85,7 +96,8 @@ absl::StatusOr<disk::DeltaMemo> FactTable::ReadMemo(const std::string& source) {
   disk::DeltaMemo memo;
   if (!table_.exists) return memo;
   ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                   session_->Query(absl::StrCat("SELECT memo FROM ", table_.Beside(kWatermarks), kOfThisFact, " AND source = $3::text"),
+                   session_->Query(absl::StrCat("SELECT memo FROM ", table_.Beside(kWatermarks),
+                                                kOfThisFact, " AND source = $3::text"),
                                    {table_.name, fact().name(), source}));
   if (rows.empty() || memo.ParseFromString(rows[0][0])) return memo;
   return absl::DataLossError(table_.Beside(kWatermarks) + " has a damaged record");
@@ -98,32 +110,42 @@ absl::Status FactTable::Begin(const std::string& id) {
   created_ = !table_.exists;
   if (created_) {
     for (const char* own : {kLoads, kWatermarks}) {
-      RETURN_IF_ERROR(session_->Run(absl::StrCat("DELETE FROM ", table_.Beside(own), " WHERE table_name = $1::text"), {table_.name}));
+      RETURN_IF_ERROR(session_->Run(
+          absl::StrCat("DELETE FROM ", table_.Beside(own), " WHERE table_name = $1::text"),
+          {table_.name}));
     }
-    RETURN_IF_ERROR(Explain(session_->Run(absl::StrCat("CREATE TABLE ", table_.sql, " (", columns_.Definitions(*session_), ")"))));
+    RETURN_IF_ERROR(Explain(session_->Run(
+        absl::StrCat("CREATE TABLE ", table_.sql, " (", columns_.Definitions(*session_), ")"))));
     RETURN_IF_ERROR(table_.Describe(*session_));
   }
   RETURN_IF_ERROR(columns_.Bind(table_, optional_column_));
-  ASSIGN_OR_RETURN(const PgSession::Rows foreign_keys,
-                   session_->Query("SELECT FROM pg_constraint WHERE conrelid = $1::text::regclass AND contype = 'f'", {table_.sql}));
+  ASSIGN_OR_RETURN(
+      const PgSession::Rows foreign_keys,
+      session_->Query(
+          "SELECT FROM pg_constraint WHERE conrelid = $1::text::regclass AND contype = 'f'",
+          {table_.sql}));
   if (foreign_keys.empty()) growing_.clear();
   staged_ = !created_ && (replaces() || !growing_.empty());
   const std::string names = session_->Identifiers(columns_.names());
   if (!staged_) {
-    return Explain(session_->Run(absl::StrCat("COPY ", table_.sql, " (", names, ") FROM STDIN", created_ ? " (FREEZE)" : "")));
+    return Explain(session_->Run(absl::StrCat("COPY ", table_.sql, " (", names, ") FROM STDIN",
+                                              created_ ? " (FREEZE)" : "")));
   }
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_facts AS SELECT ", names, " FROM ", table_.sql, " LIMIT 0")));
+  RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_facts AS SELECT ", names,
+                                             " FROM ", table_.sql, " LIMIT 0")));
   return session_->Run("COPY pg_temp.dimkey_facts FROM STDIN");
 }
 
-absl::Status FactTable::Write(const CsvChunk& chunk, const v1::ResolveResponse& keys, const std::vector<uint32_t>* rows) {
+absl::Status FactTable::Write(const CsvChunk& chunk, const v1::ResolveResponse& keys,
+                              const std::vector<uint32_t>* rows) {
   if (earlier_ && is_main()) return absl::OkStatus();
   text_.clear();
   for (size_t n = 0; n < (rows != nullptr ? rows->size() : chunk.scan.rows.size()); ++n) {
     const uint32_t row = rows != nullptr ? (*rows)[n] : n;
     const uint64_t line = chunk.scan.rows[row].line;
     ++rows_;
-    if (lines_.size() < kMostLineMarks && (lines_.empty() || lines_.back().second + rows_ - lines_.back().first != line)) {
+    if (lines_.size() < kMostLineMarks &&
+        (lines_.empty() || lines_.back().second + rows_ - lines_.back().first != line)) {
       lines_.emplace_back(rows_, line);
     }
     RETURN_IF_ERROR(columns_.AppendRow(chunk, row, keys, text_));
@@ -135,59 +157,83 @@ absl::Status FactTable::Write(const CsvChunk& chunk, const v1::ResolveResponse& 
 absl::Status FactTable::Explain(const absl::Status& status) const {
   if (status.ok()) return status;
   if (session_->error_code() == "23503") {
-    return Refused(table_.sql, ": ", status.message(), "; dimkey export brings a dimension's table up to date");
+    return Refused(table_.sql, ": ", status.message(),
+                   "; dimkey export brings a dimension's table up to date");
   }
-  const auto after = std::upper_bound(lines_.begin(), lines_.end(), std::pair(session_->error_row(), UINT64_MAX));
-  if (after == lines_.begin() || (after == lines_.end() && lines_.size() == kMostLineMarks)) return Within(table_.sql, status);
+  const auto after =
+      std::upper_bound(lines_.begin(), lines_.end(), std::pair(session_->error_row(), UINT64_MAX));
+  if (after == lines_.begin() || (after == lines_.end() && lines_.size() == kMostLineMarks))
+    return Within(table_.sql, status);
   const uint64_t line = after[-1].second + session_->error_row() - after[-1].first;
-  return Within(absl::StrCat(DescribeRow(columns_.layout().reader.name(), line), " does not fit ", table_.sql), status);
+  return Within(absl::StrCat(DescribeRow(columns_.layout().reader.name(), line), " does not fit ",
+                             table_.sql),
+                status);
 }
 
 // A table that one COPY has filled has its rows in the order of ctid.
 absl::Status FactTable::MergeStaged() {
   if (!growing_.empty()) {
-    ASSIGN_OR_RETURN(const std::vector<std::string> tables, RefreshReferencedExports(client_, *session_, table_, growing_));
-    if (!tables.empty()) notes_.push_back("for its foreign keys, new members went to " + absl::StrJoin(tables, ", "));
+    ASSIGN_OR_RETURN(const std::vector<std::string> tables,
+                     RefreshReferencedExports(client_, *session_, table_, growing_));
+    if (!tables.empty())
+      notes_.push_back("for its foreign keys, new members went to " + absl::StrJoin(tables, ", "));
   }
-  std::string insert = absl::StrCat("INSERT INTO ", table_.sql, " (", session_->Identifiers(columns_.names()),
-                                    ") OVERRIDING SYSTEM VALUE SELECT * FROM pg_temp.dimkey_facts s");
+  std::string insert =
+      absl::StrCat("INSERT INTO ", table_.sql, " (", session_->Identifiers(columns_.names()),
+                   ") OVERRIDING SYSTEM VALUE SELECT * FROM pg_temp.dimkey_facts s");
   if (!replaces()) return session_->Run(insert);
   const std::string same = IdsEqual(*session_, columns_.id_names());
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("ANALYZE pg_temp.dimkey_facts (", session_->Identifiers(columns_.id_names()), ")")));
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("DELETE FROM pg_temp.dimkey_facts t USING pg_temp.dimkey_facts s WHERE ", same, " AND t.ctid < s.ctid")));
+  RETURN_IF_ERROR(session_->Run(absl::StrCat("ANALYZE pg_temp.dimkey_facts (",
+                                             session_->Identifiers(columns_.id_names()), ")")));
+  RETURN_IF_ERROR(session_->Run(
+      absl::StrCat("DELETE FROM pg_temp.dimkey_facts t USING pg_temp.dimkey_facts s WHERE ", same,
+                   " AND t.ctid < s.ctid")));
   uint64_t replaced = session_->rows_changed();
   PgSession::Values rest = columns_.names();
-  std::erase_if(rest, [&](const std::string& name) { return std::count(columns_.id_names().begin(), columns_.id_names().end(), name) > 0; });
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("UPDATE ", table_.sql, " t SET (", session_->Identifiers(rest), ") = ROW(",
-                                             session_->Identifiers(rest, "s."), ") FROM pg_temp.dimkey_facts s WHERE ", same)));
-  if (session_->rows_changed() > 0) absl::StrAppend(&insert, " WHERE NOT EXISTS (SELECT FROM ", table_.sql, " t WHERE ", same, ")");
+  std::erase_if(rest, [&](const std::string& name) {
+    return std::count(columns_.id_names().begin(), columns_.id_names().end(), name) > 0;
+  });
+  RETURN_IF_ERROR(session_->Run(absl::StrCat(
+      "UPDATE ", table_.sql, " t SET (", session_->Identifiers(rest), ") = ROW(",
+      session_->Identifiers(rest, "s."), ") FROM pg_temp.dimkey_facts s WHERE ", same)));
+  if (session_->rows_changed() > 0)
+    absl::StrAppend(&insert, " WHERE NOT EXISTS (SELECT FROM ", table_.sql, " t WHERE ", same, ")");
   replaced += session_->rows_changed();
-  if (replaced > 0) notes_.push_back(absl::StrCat(replaced, " row(s) were replaced by later ones with their id"));
+  if (replaced > 0)
+    notes_.push_back(absl::StrCat(replaced, " row(s) were replaced by later ones with their id"));
   return session_->Run(insert);
 }
 
 absl::Status FactTable::IndexNewTable() {
-  const std::string index = absl::StrCat("CREATE UNIQUE INDEX ON ", table_.sql, " (", session_->Identifiers(columns_.id_names()), ")");
+  const std::string index = absl::StrCat("CREATE UNIQUE INDEX ON ", table_.sql, " (",
+                                         session_->Identifiers(columns_.id_names()), ")");
   RETURN_IF_ERROR(session_->Run("SAVEPOINT filled"));
   absl::Status indexed = session_->Run(index);
   if (indexed.ok() || session_->error_code() != "23505") return indexed;
   RETURN_IF_ERROR(session_->Run("ROLLBACK TO filled"));
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("DELETE FROM ", table_.sql, " t USING ", table_.sql, " s WHERE ",
-                                             IdsEqual(*session_, columns_.id_names()), " AND t.ctid < s.ctid")));
-  notes_.push_back(absl::StrCat(session_->rows_changed(), " row(s) were replaced by later ones with their id"));
+  RETURN_IF_ERROR(session_->Run(absl::StrCat("DELETE FROM ", table_.sql, " t USING ", table_.sql,
+                                             " s WHERE ", IdsEqual(*session_, columns_.id_names()),
+                                             " AND t.ctid < s.ctid")));
+  notes_.push_back(
+      absl::StrCat(session_->rows_changed(), " row(s) were replaced by later ones with their id"));
   return session_->Run(index);
 }
 
 absl::Status FactTable::Record(const v1::CommitFactLoadRequest& load) {
   RETURN_IF_ERROR(session_->Run(
-      absl::StrCat("INSERT INTO ", table_.Beside(kLoads), " VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text::bigint,"
-                   " clock_timestamp(), $7::bytea) ON CONFLICT (table_name, fact, load_id) DO UPDATE SET audit = excluded.audit"),
-      {table_.name, fact().name(), load.load().id(), store_id_, load.load().source(), absl::StrCat(rows_), load.SerializeAsString()}));
+      absl::StrCat("INSERT INTO ", table_.Beside(kLoads),
+                   " VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text::bigint,"
+                   " clock_timestamp(), $7::bytea) ON CONFLICT (table_name, fact, load_id) DO "
+                   "UPDATE SET audit = excluded.audit"),
+      {table_.name, fact().name(), load.load().id(), store_id_, load.load().source(),
+       absl::StrCat(rows_), load.SerializeAsString()}));
   if (!memo_) return absl::OkStatus();
-  return session_->Run(
-      absl::StrCat("INSERT INTO ", table_.Beside(kWatermarks), " VALUES ($1::text, $2::text, $3::text, $4::text, $5::bytea)"
-                   " ON CONFLICT (table_name, fact, source) DO UPDATE SET value = excluded.value, memo = excluded.memo"),
-      {table_.name, fact().name(), memo_->first, WatermarkText(memo_->second), memo_->second.SerializeAsString()});
+  return session_->Run(absl::StrCat("INSERT INTO ", table_.Beside(kWatermarks),
+                                    " VALUES ($1::text, $2::text, $3::text, $4::text, $5::bytea)"
+                                    " ON CONFLICT (table_name, fact, source) DO UPDATE SET value = "
+                                    "excluded.value, memo = excluded.memo"),
+                       {table_.name, fact().name(), memo_->first, WatermarkText(memo_->second),
+                        memo_->second.SerializeAsString()});
 }
 
 absl::Status FactTable::Prepare(const v1::CommitFactLoadRequest& load) {
@@ -195,7 +241,8 @@ absl::Status FactTable::Prepare(const v1::CommitFactLoadRequest& load) {
   if (superfluous_) return absl::OkStatus();
   // The unknowns commit first, so theirs may be the record of an attempt that went no further.
   if (earlier_ && is_main()) {
-    return absl::AlreadyExistsError(absl::StrCat(table_.sql, " has a load ", Quoted(load.load().id()), " with other input; use a new id"));
+    return absl::AlreadyExistsError(absl::StrCat(
+        table_.sql, " has a load ", Quoted(load.load().id()), " with other input; use a new id"));
   }
   RETURN_IF_ERROR(Explain(session_->EndCopy()));
   if (staged_) RETURN_IF_ERROR(Explain(MergeStaged()));
@@ -204,6 +251,8 @@ absl::Status FactTable::Prepare(const v1::CommitFactLoadRequest& load) {
   return Explain(session_->Run("SET CONSTRAINTS ALL IMMEDIATE"));
 }
 
-absl::Status FactTable::Commit() { return superfluous_ ? absl::OkStatus() : Explain(session_->Run("COMMIT")); }
+absl::Status FactTable::Commit() {
+  return superfluous_ ? absl::OkStatus() : Explain(session_->Run("COMMIT"));
+}
 
 }  // namespace dimkey

@@ -34,17 +34,24 @@ class FactTable final : public FactOutput {
   absl::Status Begin(const std::string& id);
   bool has_load() const { return earlier_.has_value(); }
   // Commits with the facts.
-  void KeepMemo(std::string source, disk::DeltaMemo memo) { memo_.emplace(std::move(source), std::move(memo)); }
+  void KeepMemo(std::string source, disk::DeltaMemo memo) {
+    memo_.emplace(std::move(source), std::move(memo));
+  }
 
-  absl::Status Write(const CsvChunk& chunk, const v1::ResolveResponse& keys, const std::vector<uint32_t>* rows) override;
+  absl::Status Write(const CsvChunk& chunk, const v1::ResolveResponse& keys,
+                     const std::vector<uint32_t>* rows) override;
   absl::Status Prepare(const v1::CommitFactLoadRequest& load) override;
   absl::Status Commit() override;
 
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  FactTable(Client& client, std::unique_ptr<PgSession> session, PgTable table, FactColumnMap columns)
-      : client_(client), session_(std::move(session)), table_(std::move(table)), columns_(std::move(columns)) {}
+  FactTable(Client& client, std::unique_ptr<PgSession> session, PgTable table,
+            FactColumnMap columns)
+      : client_(client),
+        session_(std::move(session)),
+        table_(std::move(table)),
+        columns_(std::move(columns)) {}
 
   const v1::Fact& fact() const { return columns_.layout().fact; }
   // The table of unknowns only collects rows, whatever their ids.
@@ -52,7 +59,8 @@ class FactTable final : public FactOutput {
   bool replaces() const { return is_main() && !columns_.id_names().empty(); }
 
   absl::Status ReportLastLoad();
-  absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> ReadLoad(const std::string& condition, const std::string& value);
+  absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> ReadLoad(const std::string& condition,
+                                                                    const std::string& value);
   absl::Status Explain(const absl::Status& status) const;
   absl::Status MergeStaged();
   absl::Status IndexNewTable();

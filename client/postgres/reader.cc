@@ -16,7 +16,8 @@ namespace {
 
 class PgReader final : public TableReader {
  public:
-  PgReader(std::shared_ptr<PgSession> session, const std::string& name) : session_(std::move(session)) {
+  PgReader(std::shared_ptr<PgSession> session, const std::string& name)
+      : session_(std::move(session)) {
     identity_ = name_ = SourceName(name);
     repeatable_ = true;
   }
@@ -31,7 +32,9 @@ class PgReader final : public TableReader {
       names_.push_back(field.name);
       // A type of the source's own may be missing where the rows go.
       constexpr unsigned kFirstOwnType = 16384;
-      types.push_back(field.type >= kFirstOwnType ? "'text'::text" : absl::StrCat("format_type(", field.type, ", ", field.modifier, ")"));
+      types.push_back(field.type >= kFirstOwnType
+                          ? "'text'::text"
+                          : absl::StrCat("format_type(", field.type, ", ", field.modifier, ")"));
     }
     own_names_ = names_;
     ASSIGN_OR_RETURN(PgSession::Rows rows, session_->Query("SELECT " + absl::StrJoin(types, ", ")));
@@ -44,8 +47,10 @@ class PgReader final : public TableReader {
     std::string value;
     if (is_time && (type == "date" || absl::StartsWith(type, "timestamp")) && IsWithinTime(floor)) {
       // Where clocks go back, a reading without a zone can be lower than that of an earlier time.
-      value = session_->Literal(FormatInZone(floor - (absl::StrContains(type, "without") ? 3600 * kSecond : 0), zone));
-    } else if (!is_time && (type == "smallint" || type == "integer" || type == "bigint" || absl::StartsWith(type, "numeric"))) {
+      value = session_->Literal(
+          FormatInZone(floor - (absl::StrContains(type, "without") ? 3600 * kSecond : 0), zone));
+    } else if (!is_time && (type == "smallint" || type == "integer" || type == "bigint" ||
+                            absl::StartsWith(type, "numeric"))) {
       value = absl::StrCat(floor);
     } else {
       return;  // The database would compare such values as text.
@@ -56,7 +61,8 @@ class PgReader final : public TableReader {
 
   absl::StatusOr<bool> Next(CsvChunk& chunk) override {
     if (!std::exchange(started_, true)) {
-      RETURN_IF_ERROR(Within(name_, session_->Run(absl::StrCat("COPY (", select_, ") TO STDOUT (FORMAT csv)"))));
+      RETURN_IF_ERROR(Within(
+          name_, session_->Run(absl::StrCat("COPY (", select_, ") TO STDOUT (FORMAT csv)"))));
     }
     chunk.text.clear();
     size_t rows = 0;
@@ -67,7 +73,8 @@ class PgReader final : public TableReader {
       ended_ = !*got;
       rows += *got ? 1 : 0;
       if (chunk.text.size() - before > kMaxRowBytes + 1) {
-        return Invalid(DescribeRow(name_, rows_ + rows), ": the row is past the limit of ", kMaxRowBytes, " bytes");
+        return Invalid(DescribeRow(name_, rows_ + rows), ": the row is past the limit of ",
+                       kMaxRowBytes, " bytes");
       }
     }
     RETURN_IF_ERROR(chunk.scan.Scan(chunk.text, ',', 1, true, SIZE_MAX));
@@ -87,19 +94,22 @@ class PgReader final : public TableReader {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TableReader>> OpenQuery(std::shared_ptr<PgSession> session,
-                                                       const TableSource& source, const std::string& name) {
+                                                       const TableSource& source,
+                                                       const std::string& name) {
   auto reader = std::make_unique<PgReader>(std::move(session), name);
   RETURN_IF_ERROR(Within(reader->name(), reader->Describe(source)));
   return reader;
 }
 
 absl::StatusOr<std::unique_ptr<TableReader>> OpenPostgres(const TableSource& source) {
-  if (source.table.empty() == source.query.empty()) return Invalid("a PostgreSQL source needs either --table or --query");
+  if (source.table.empty() == source.query.empty())
+    return Invalid("a PostgreSQL source needs either --table or --query");
   ASSIGN_OR_RETURN(const std::shared_ptr<PgSession> session, PgSession::Connect(source.path));
   RETURN_IF_ERROR(session->Run("BEGIN READ ONLY"));
   // A load that is run again should meet its rows in the same order, and so log no miss twice.
-  RETURN_IF_ERROR(session->Run("SELECT set_config('synchronize_seqscans', 'off', true),"
-                               " set_config('max_parallel_workers_per_gather', '0', true)"));
+  RETURN_IF_ERROR(
+      session->Run("SELECT set_config('synchronize_seqscans', 'off', true),"
+                   " set_config('max_parallel_workers_per_gather', '0', true)"));
   TableSource own = source;
   std::string name;
   if (source.table.empty()) {
@@ -108,7 +118,8 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenPostgres(const TableSource& sou
     name = absl::StrFormat("query-%08x", static_cast<uint32_t>(Hash64(own.query, 0)));
   } else {
     ASSIGN_OR_RETURN(const PgTable table, PgTable::Find(*session, source.table));
-    if (!table.exists) return absl::NotFoundError(absl::StrCat(session->name(), " has no table ", table.sql));
+    if (!table.exists)
+      return absl::NotFoundError(absl::StrCat(session->name(), " has no table ", table.sql));
     own.query = "SELECT * FROM " + table.sql;
     name = table.sql;
   }

@@ -11,6 +11,7 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenPostgres(const TableSource& sou
 
 // Reads `source.query` in the session's transaction. Until the last row, the session is busy.
 absl::StatusOr<std::unique_ptr<TableReader>> OpenQuery(std::shared_ptr<PgSession> session,
-                                                       const TableSource& source, const std::string& name);
+                                                       const TableSource& source,
+                                                       const std::string& name);
 
 }  // namespace dimkey

@@ -14,18 +14,22 @@ constexpr char kRowAddress[] = R"(tableoid AS "dimkey:table", ctid AS "dimkey:ro
 
 class TableRepair {
  public:
-  TableRepair(std::shared_ptr<PgSession> session, PgTable table, const RepairRequest& request, const v1::Fact& fact)
+  TableRepair(std::shared_ptr<PgSession> session, PgTable table, const RepairRequest& request,
+              const v1::Fact& fact)
       : session_(std::move(session)), table_(std::move(table)), request_(request), fact_(fact) {}
 
   absl::StatusOr<RepairReport> Run(Client& client, const v1::Schema& schema) {
     RETURN_IF_ERROR(session_->Run("BEGIN"));
     // Rows are found again by their addresses, which only a writer changes. Readers go on.
-    if (!request_.dry_run) RETURN_IF_ERROR(session_->Run(absl::StrCat("LOCK ", table_.sql, " IN SHARE ROW EXCLUSIVE MODE")));
+    if (!request_.dry_run)
+      RETURN_IF_ERROR(
+          session_->Run(absl::StrCat("LOCK ", table_.sql, " IN SHARE ROW EXCLUSIVE MODE")));
     TableSource source;
     source.read = MergeReadOptions(request_.target.read, fact_.read());
     ASSIGN_OR_RETURN(source.query, Select());
     ASSIGN_OR_RETURN(const auto reader, OpenQuery(session_, source, table_.sql));
-    ASSIGN_OR_RETURN(const auto repairer, Repairer::Make(client, schema, fact_, *reader, source.read, kinds_));
+    ASSIGN_OR_RETURN(const auto repairer,
+                     Repairer::Make(client, schema, fact_, *reader, source.read, kinds_));
     uint64_t rows = 0;
     for (CsvChunk chunk;;) {
       ASSIGN_OR_RETURN(const bool more, reader->Next(chunk));
@@ -34,7 +38,8 @@ class TableRepair {
       if (!request_.dry_run) RETURN_IF_ERROR(Keep(*reader, chunk, changes));
       request_.progress(rows += chunk.scan.rows.size(), -1);
     }
-    if (!request_.dry_run && repairer->report().rows_changed > 0) RETURN_IF_ERROR(Within(table_.sql, Update()));
+    if (!request_.dry_run && repairer->report().rows_changed > 0)
+      RETURN_IF_ERROR(Within(table_.sql, Update()));
     return repairer->report();
   }
 
@@ -44,13 +49,15 @@ class TableRepair {
     for (const v1::Reference& reference : fact_.references()) wanted.push_back(reference.column());
     std::vector<std::string> names;
     names.reserve(table_.columns.size());
-    for (const PgColumn& column : table_.columns) names.push_back(Renamed(request_.target.renames, column.name));
+    for (const PgColumn& column : table_.columns)
+      names.push_back(Renamed(request_.target.renames, column.name));
     const ColumnNames known(names);
     std::string select = "SELECT ";
     for (const std::string& name : wanted) {
       ASSIGN_OR_RETURN(const int column, known.Find(name));
       if (column < 0) continue;
-      absl::StrAppend(&select, session_->Identifier(table_.columns[column].name), " AS ", session_->Identifier(name), ", ");
+      absl::StrAppend(&select, session_->Identifier(table_.columns[column].name), " AS ",
+                      session_->Identifier(name), ", ");
       kinds_.push_back(table_.columns[column].kind);
     }
     std::vector<std::string> unknown;
@@ -62,16 +69,20 @@ class TableRepair {
     }
     absl::StrAppend(&select, kRowAddress, " FROM ", table_.sql);
     // Without an event time, no fact can have been restated.
-    return fact_.event_time().empty() ? absl::StrCat(select, " WHERE ", absl::StrJoin(unknown, " OR ")) : select;
+    return fact_.event_time().empty()
+               ? absl::StrCat(select, " WHERE ", absl::StrJoin(unknown, " OR "))
+               : select;
   }
 
   // The session is busy reading, so the changes wait in a file.
-  absl::Status Keep(const TableReader& reader, const CsvChunk& chunk, const std::vector<KeyChange>& changes) {
+  absl::Status Keep(const TableReader& reader, const CsvChunk& chunk,
+                    const std::vector<KeyChange>& changes) {
     std::string text;
     std::string scratch;
     for (auto change = changes.begin(); change != changes.end();) {
       const uint32_t row = change->row;
-      for (const CsvField field : chunk.scan.FieldsOf(chunk.scan.rows[row]).subspan(reader.names().size() - 2)) {
+      for (const CsvField field :
+           chunk.scan.FieldsOf(chunk.scan.rows[row]).subspan(reader.names().size() - 2)) {
         AppendCopyValue(FieldValue(chunk.text, field, scratch), text);
       }
       for (int reference = 0; reference < fact_.references_size(); ++reference) {
@@ -89,9 +100,11 @@ class TableRepair {
   absl::Status Update() {
     std::vector<std::string> assignments;
     assignments.reserve(keys_.size());
-    for (const std::string& key : keys_) assignments.push_back(absl::StrCat(key, " = coalesce(s.", key, ", t.", key, ")"));
-    RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_repairs AS SELECT ", kRowAddress, ", ",
-                                               absl::StrJoin(keys_, ", "), " FROM ", table_.sql, " LIMIT 0")));
+    for (const std::string& key : keys_)
+      assignments.push_back(absl::StrCat(key, " = coalesce(s.", key, ", t.", key, ")"));
+    RETURN_IF_ERROR(
+        session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_repairs AS SELECT ", kRowAddress, ", ",
+                                   absl::StrJoin(keys_, ", "), " FROM ", table_.sql, " LIMIT 0")));
     RETURN_IF_ERROR(session_->Run("COPY pg_temp.dimkey_repairs FROM STDIN"));
     for (std::string text;;) {
       ASSIGN_OR_RETURN(const bool more, changes_.Read(text));
@@ -119,11 +132,14 @@ class TableRepair {
 
 }  // namespace
 
-absl::StatusOr<RepairReport> RepairTable(Client& client, const v1::Schema& schema, const v1::Fact& fact, const RepairRequest& request) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<PgSession> session, PgSession::Connect(request.target.path));
+absl::StatusOr<RepairReport> RepairTable(Client& client, const v1::Schema& schema,
+                                         const v1::Fact& fact, const RepairRequest& request) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<PgSession> session,
+                   PgSession::Connect(request.target.path));
   ASSIGN_OR_RETURN(PgTable table, PgTable::Find(*session, request.target.table));
   if (!request.dry_run) RETURN_IF_ERROR(table.Lock(*session));
-  if (!table.exists) return absl::NotFoundError(absl::StrCat(session->name(), " has no table ", table.sql));
+  if (!table.exists)
+    return absl::NotFoundError(absl::StrCat(session->name(), " has no table ", table.sql));
   return TableRepair(session, std::move(table), request, fact).Run(client, schema);
 }
 

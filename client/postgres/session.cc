@@ -25,7 +25,8 @@ absl::Status CheckUrl(const std::string& url) {
   const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
       PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
   bool sound = options != nullptr;
-  for (const PQconninfoOption* option = options.get(); sound && option->keyword != nullptr; ++option) {
+  for (const PQconninfoOption* option = options.get(); sound && option->keyword != nullptr;
+       ++option) {
     const string_view keyword = option->keyword;
     if (keyword == "host" || keyword == "port" || keyword == "dbname") {
       sound = !absl::StrContains(OrEmpty(option->val), '@');
@@ -42,7 +43,8 @@ uint64_t CopyRowOf(string_view context) {
   uint64_t row = 0;
   if (!absl::StartsWith(context, "COPY ") || at == string_view::npos) return row;
   context.remove_prefix(at + 7);
-  return absl::SimpleAtoi(context.substr(0, context.find_first_not_of("0123456789")), &row) ? row : 0;
+  return absl::SimpleAtoi(context.substr(0, context.find_first_not_of("0123456789")), &row) ? row
+                                                                                            : 0;
 }
 
 std::string TakeEscaped(char* escaped) {
@@ -61,18 +63,23 @@ bool IsPostgresUrl(string_view path) {
 absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(const std::string& url) {
   RETURN_IF_ERROR(CheckUrl(url));
   // The URL overrides what stands before it, and not what follows.
-  const char* const keywords[] = {"fallback_application_name", "connect_timeout", "dbname", "client_encoding", nullptr};
-  const char* const values[] = {"dimkey", std::getenv("PGCONNECT_TIMEOUT") != nullptr ? "" : "30", url.c_str(), "UTF8", nullptr};
+  const char* const keywords[] = {"fallback_application_name", "connect_timeout", "dbname",
+                                  "client_encoding", nullptr};
+  const char* const values[] = {"dimkey", std::getenv("PGCONNECT_TIMEOUT") != nullptr ? "" : "30",
+                                url.c_str(), "UTF8", nullptr};
   std::unique_ptr<PgSession> session(new PgSession(PQconnectdbParams(keywords, values, 1)));
   PGconn* const connection = session->connection_;
   if (PQstatus(connection) != CONNECTION_OK) {
     return absl::UnavailableError("PostgreSQL: " + OneLine(PQerrorMessage(connection)));
   }
-  PQsetNoticeProcessor(connection, [](void*, const char*) {}, nullptr);
-  session->name_ = Printable(absl::StrCat("postgresql://", PQhost(connection), ":", PQport(connection), "/", PQdb(connection)));
+  PQsetNoticeProcessor(
+      connection, [](void*, const char*) {}, nullptr);
+  session->name_ = Printable(absl::StrCat("postgresql://", PQhost(connection), ":",
+                                          PQport(connection), "/", PQdb(connection)));
   RETURN_IF_ERROR(session->Run(
       "SELECT set_config('DateStyle', 'ISO, YMD', false), set_config('TimeZone', 'UTC', false),"
-      " set_config('IntervalStyle', 'iso_8601', false), set_config('extra_float_digits', '3', false),"
+      " set_config('IntervalStyle', 'iso_8601', false), set_config('extra_float_digits', '3', "
+      "false),"
       " set_config('default_transaction_isolation', 'read committed', false)"));
   return session;
 }
@@ -81,15 +88,18 @@ PgSession::~PgSession() { PQfinish(connection_); }
 
 absl::Status PgSession::Check(const PGresult* result) {
   const ExecStatusType status = PQresultStatus(result);
-  if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_IN || status == PGRES_COPY_OUT) {
-    if (!absl::SimpleAtoi(PQcmdTuples(const_cast<PGresult*>(result)), &rows_changed_)) rows_changed_ = 0;
+  if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_IN ||
+      status == PGRES_COPY_OUT) {
+    if (!absl::SimpleAtoi(PQcmdTuples(const_cast<PGresult*>(result)), &rows_changed_))
+      rows_changed_ = 0;
     return absl::OkStatus();
   }
   const auto field = [&](int code) { return OrEmpty(PQresultErrorField(result, code)); };
   error_code_ = std::string(field(PG_DIAG_SQLSTATE));
   const string_view context = field(PG_DIAG_CONTEXT);
   error_row_ = CopyRowOf(context);
-  std::string message = OneLine(error_code_.empty() ? PQerrorMessage(connection_) : field(PG_DIAG_MESSAGE_PRIMARY));
+  std::string message =
+      OneLine(error_code_.empty() ? PQerrorMessage(connection_) : field(PG_DIAG_MESSAGE_PRIMARY));
   if (const size_t at = context.find(", column "); error_row_ > 0 && at != string_view::npos) {
     absl::StrAppend(&message, " (", context.substr(at + 2, context.find(':', at) - at - 2), ")");
   }
@@ -97,10 +107,12 @@ absl::Status PgSession::Check(const PGresult* result) {
     absl::StrAppend(&message, "; ", absl::StripSuffix(OneLine(detail.substr(0, 400)), "."));
   }
   message = "PostgreSQL: " + ValidText(message);
-  return PQstatus(connection_) == CONNECTION_OK ? Refused(message) : absl::UnavailableError(message);
+  return PQstatus(connection_) == CONNECTION_OK ? Refused(message)
+                                                : absl::UnavailableError(message);
 }
 
-absl::StatusOr<PgSession::Result> PgSession::Execute(const std::string& sql, const Values& parameters) {
+absl::StatusOr<PgSession::Result> PgSession::Execute(const std::string& sql,
+                                                     const Values& parameters) {
   std::vector<const char*> values;
   std::vector<int> sizes;
   for (const std::string& value : parameters) {
@@ -145,7 +157,9 @@ std::string PgSession::Identifier(string_view name) const {
 }
 
 std::string PgSession::Identifiers(const Values& names, const char* prefix) const {
-  return absl::StrJoin(names, ", ", [&](std::string* out, const std::string& name) { absl::StrAppend(out, prefix, Identifier(name)); });
+  return absl::StrJoin(names, ", ", [&](std::string* out, const std::string& name) {
+    absl::StrAppend(out, prefix, Identifier(name));
+  });
 }
 
 std::string PgSession::Literal(string_view text) const {
@@ -162,7 +176,8 @@ absl::Status PgSession::Drain() {
 }
 
 absl::Status PgSession::PutCopy(string_view bytes) {
-  if (PQputCopyData(connection_, bytes.data(), static_cast<int>(bytes.size())) == 1) return absl::OkStatus();
+  if (PQputCopyData(connection_, bytes.data(), static_cast<int>(bytes.size())) == 1)
+    return absl::OkStatus();
   // The server may have ended the COPY with an error of its own.
   absl::Status ended = Drain();
   return ended.ok() ? Check(nullptr) : ended;

@@ -37,7 +37,9 @@ class PgSession {
 
   // Each runs one statement. Parameters and results are text or bytea, and so need casts.
   absl::StatusOr<Rows> Query(const std::string& sql, const Values& parameters = {});
-  absl::Status Run(const std::string& sql, const Values& parameters = {}) { return Query(sql, parameters).status(); }
+  absl::Status Run(const std::string& sql, const Values& parameters = {}) {
+    return Query(sql, parameters).status();
+  }
   absl::StatusOr<std::vector<Field>> FieldsOf(const std::string& sql);
   // Of the last statement.
   uint64_t rows_changed() const { return rows_changed_; }

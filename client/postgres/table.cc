@@ -9,15 +9,22 @@
 namespace dimkey {
 namespace {
 
-std::string LockNumber(const std::string& name) { return absl::StrCat(static_cast<int64_t>(Hash64("dimkey " + name, 0))); }
+std::string LockNumber(const std::string& name) {
+  return absl::StrCat(static_cast<int64_t>(Hash64("dimkey " + name, 0)));
+}
 
 PgColumn::Kind KindOf(const std::string& type, const std::string& category) {
-  static const std::map<std::string, PgColumn::Kind> kKinds = {
-      {"int2", PgColumn::kInteger}, {"int4", PgColumn::kInteger}, {"int8", PgColumn::kInteger},
-      {"date", PgColumn::kDate}, {"timestamp", PgColumn::kLocalTime}, {"timestamptz", PgColumn::kInstant},
-      {"uuid", PgColumn::kUuid}};
+  static const std::map<std::string, PgColumn::Kind> kKinds = {{"int2", PgColumn::kInteger},
+                                                               {"int4", PgColumn::kInteger},
+                                                               {"int8", PgColumn::kInteger},
+                                                               {"date", PgColumn::kDate},
+                                                               {"timestamp", PgColumn::kLocalTime},
+                                                               {"timestamptz", PgColumn::kInstant},
+                                                               {"uuid", PgColumn::kUuid}};
   const auto found = kKinds.find(type);
-  return found != kKinds.end() ? found->second : category == "S" ? PgColumn::kText : PgColumn::kOther;
+  return found != kKinds.end() ? found->second
+         : category == "S"     ? PgColumn::kText
+                               : PgColumn::kOther;
 }
 
 }  // namespace
@@ -40,15 +47,19 @@ absl::StatusOr<PgTable> PgTable::Find(PgSession& session, const std::string& tex
 }
 
 absl::Status PgTable::Describe(PgSession& session) {
-  ASSIGN_OR_RETURN(const PgSession::Rows rows,
-                   session.Query("SELECT attname::text, b.typname::text, b.typcategory::text, attnotnull::text, attgenerated::text"
-                                 " FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
-                                 " JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)"
-                                 " WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
-                                 {sql}));
+  ASSIGN_OR_RETURN(
+      const PgSession::Rows rows,
+      session.Query("SELECT attname::text, b.typname::text, b.typcategory::text, attnotnull::text, "
+                    "attgenerated::text"
+                    " FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
+                    " JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)"
+                    " WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped "
+                    "ORDER BY attnum",
+                    {sql}));
   exists = !rows.empty();
   columns.clear();
-  for (const auto& row : rows) columns.push_back({row[0], KindOf(row[1], row[2]), row[3] == "true", !row[4].empty()});
+  for (const auto& row : rows)
+    columns.push_back({row[0], KindOf(row[1], row[2]), row[3] == "true", !row[4].empty()});
   return absl::OkStatus();
 }
 
@@ -68,13 +79,16 @@ absl::StatusOr<int> PgTable::ColumnFor(const std::string& column) const {
 
 absl::Status PgTable::Provide(PgSession& session, const char* own, const char* definition) const {
   // Asking first spares a role that may not create tables, once they are there.
-  ASSIGN_OR_RETURN(const PgSession::Rows found, session.Query("SELECT to_regclass($1::text)::text", {Beside(own)}));
+  ASSIGN_OR_RETURN(const PgSession::Rows found,
+                   session.Query("SELECT to_regclass($1::text)::text", {Beside(own)}));
   if (!found[0][0].empty()) return absl::OkStatus();
   RETURN_IF_ERROR(session.Run("BEGIN"));
   // Two creations at once would collide, IF NOT EXISTS or not.
-  RETURN_IF_ERROR(session.Run("SELECT pg_advisory_xact_lock($1::text::bigint)", {LockNumber(Beside(own))}));
+  RETURN_IF_ERROR(
+      session.Run("SELECT pg_advisory_xact_lock($1::text::bigint)", {LockNumber(Beside(own))}));
   RETURN_IF_ERROR(Within(absl::StrCat("dimkey keeps its records in ", Beside(own)),
-                         session.Run(absl::StrCat("CREATE TABLE IF NOT EXISTS ", Beside(own), " (", definition, ")"))));
+                         session.Run(absl::StrCat("CREATE TABLE IF NOT EXISTS ", Beside(own), " (",
+                                                  definition, ")"))));
   return session.Run("COMMIT");
 }
 

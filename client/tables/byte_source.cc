@@ -43,7 +43,8 @@ class Gunzip final : public ByteSource::Unpacker {
     stream_.avail_out = size;
     const int result = inflate(&stream_, Z_NO_FLUSH);
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) {
-      return Invalid("the gzip data is damaged: ", stream_.msg != nullptr ? stream_.msg : zError(result));
+      return Invalid("the gzip data is damaged: ",
+                     stream_.msg != nullptr ? stream_.msg : zError(result));
     }
     at_boundary = result == Z_STREAM_END;
     in.remove_prefix(in.size() - stream_.avail_in);
@@ -164,7 +165,8 @@ absl::Status ByteSource::Read(size_t size, std::string& out) {
   out.resize(filled + size - early);
   while (filled < out.size() && !ended_) {
     const size_t room = out.size() - filled;
-    ASSIGN_OR_RETURN(const size_t got, unpacker_ ? Unpack(&out[filled], room) : ReadFile(&out[filled], room));
+    ASSIGN_OR_RETURN(const size_t got,
+                     unpacker_ ? Unpack(&out[filled], room) : ReadFile(&out[filled], room));
     ended_ = got == 0;
     filled += got;
   }

@@ -57,7 +57,8 @@ std::optional<Candidate> ReadCandidate(string_view text, bool is_end, size_t sta
   return candidate;
 }
 
-size_t CountWanted(const std::vector<std::string>& names, const Renames& renames, const WantedColumns& wanted) {
+size_t CountWanted(const std::vector<std::string>& names, const Renames& renames,
+                   const WantedColumns& wanted) {
   absl::flat_hash_set<std::string> folded;
   for (const std::string& name : names) folded.insert(FoldName(Renamed(renames, name)));
   return std::count_if(wanted.begin(), wanted.end(), [&](const WantedColumn& column) {
@@ -81,8 +82,7 @@ class CsvReader final : public FileReader {
   std::string header_;
 };
 
-absl::Status CsvReader::FindHeader(const TableSource& source,
-                                   const WantedColumns& wanted) {
+absl::Status CsvReader::FindHeader(const TableSource& source, const WantedColumns& wanted) {
   ASSIGN_OR_RETURN(const std::string delimiters, Delimiters(source.read.delimiter()));
   const auto& given = source.read.columns();
   std::optional<Candidate> best;
@@ -93,7 +93,7 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
       std::optional<Candidate> candidate =
           ReadCandidate(rest_, source_->done(), start, line, delimiter);
       if (!candidate) continue;
-      
+
       candidate->score = given.empty() ? CountWanted(candidate->names, source.renames, wanted)
                                        : size_t{std::ssize(candidate->names) == given.size()};
       if (!best || candidate->score > best->score ||
@@ -107,7 +107,7 @@ absl::Status CsvReader::FindHeader(const TableSource& source,
   delimiter_ = best ? best->delimiter : delimiters[0];
   if (!given.empty()) {
     names_.assign(given.begin(), given.end());
-    
+
   } else if (best) {
     RETURN_IF_ERROR(source_->CheckText(string_view(rest_).substr(0, best->end), 1));
     names_ = std::move(best->names);

@@ -18,8 +18,9 @@ constexpr string_view kPlaceholder = "__debezium_unavailable_value";
 constexpr string_view kPlaceholderBytes = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
 
 bool IsPlaceholder(const JsonField& field) {
-  return field.kind == JsonField::kArray ? absl::StrContains(field.text, kPlaceholder)
-                                         : field.text == kPlaceholder || field.text == kPlaceholderBytes;
+  return field.kind == JsonField::kArray
+             ? absl::StrContains(field.text, kPlaceholder)
+             : field.text == kPlaceholder || field.text == kPlaceholderBytes;
 }
 
 uint64_t Whole(string_view text) { return ParseInteger(text).value_or(0); }
@@ -36,7 +37,8 @@ uint64_t LogPosition(const JsonObject& source) {
     uint64_t position = 0;
     for (const string_view part : absl::StrSplit(lsn, ':')) {
       uint64_t number = 0;
-      if (absl::SimpleHexAtoi(part, &number)) position = position << std::min<size_t>(part.size() * 4, 32) | number;
+      if (absl::SimpleHexAtoi(part, &number))
+        position = position << std::min<size_t>(part.size() * 4, 32) | number;
     }
     return LowBits(position, 62);
   }
@@ -48,8 +50,8 @@ uint64_t LogPosition(const JsonObject& source) {
 std::optional<std::string> DecodeDecimal(string_view base64, int64_t scale) {
   constexpr int64_t kMostDigits = 1000;
   std::string bytes;
-  if (std::ssize(base64) > kMostDigits || std::max(scale, -kMostDigits) != scale || scale > kMostDigits ||
-      !absl::Base64Unescape(base64, &bytes) || bytes.empty()) {
+  if (std::ssize(base64) > kMostDigits || std::max(scale, -kMostDigits) != scale ||
+      scale > kMostDigits || !absl::Base64Unescape(base64, &bytes) || bytes.empty()) {
     return std::nullopt;
   }
   const bool negative = (bytes[0] & 0x80) != 0;
@@ -87,13 +89,16 @@ void ApplySemanticType(string_view name, Encoding& encoding) {
   if (name == "Decimal" || name == "VariableScaleDecimal") encoding.kind = Encoding::kDecimal;
   if (name == "Timestamp" || name == "MicroTimestamp" || name == "NanoTimestamp") {
     encoding.kind = Encoding::kLocalTime;
-    encoding.unit = name[0] == 'T' ? v1::EPOCH_UNIT_MS : name[0] == 'M' ? v1::EPOCH_UNIT_US : v1::EPOCH_UNIT_NS;
+    encoding.unit = name[0] == 'T'   ? v1::EPOCH_UNIT_MS
+                    : name[0] == 'M' ? v1::EPOCH_UNIT_US
+                                     : v1::EPOCH_UNIT_NS;
   }
 }
 
 class DebeziumReader final : public JsonLineReader {
  public:
-  DebeziumReader(const Renames& renames, const WantedColumns& wanted) : renames_(renames), wanted_(wanted) {}
+  DebeziumReader(const Renames& renames, const WantedColumns& wanted)
+      : renames_(renames), wanted_(wanted) {}
 
   std::vector<std::string> own_columns() const override {
     return {kDebeziumOp, kDebeziumTime, kDebeziumPosition};
@@ -190,7 +195,8 @@ class DebeziumReader final : public JsonLineReader {
   // Only if the business key is not the table's primary key does a change of it come as an update.
   bool KeyChanged() {
     return std::any_of(before_.fields().begin(), before_.fields().end(), [&](const JsonField& old) {
-      return old.kind != JsonField::kNull && EncodingOf(old.name).is_key && old.text != after_[old.name].text;
+      return old.kind != JsonField::kNull && EncodingOf(old.name).is_key &&
+             old.text != after_[old.name].text;
     });
   }
 
@@ -200,7 +206,8 @@ class DebeziumReader final : public JsonLineReader {
     if (encoding.kind == Encoding::kDecimal) {
       if (field.kind == JsonField::kString) return DecodeDecimal(field.text, encoding.scale);
       if (field.kind != JsonField::kObject || !decimal_.Enter(field).ok()) return std::nullopt;
-      return DecodeDecimal(decimal_["value"].text, ParseInteger(decimal_["scale"].text).value_or(0));
+      return DecodeDecimal(decimal_["value"].text,
+                           ParseInteger(decimal_["scale"].text).value_or(0));
     }
     const auto count = field.kind == JsonField::kNumber ? ParseInteger(field.text) : std::nullopt;
     if (!count) return std::nullopt;
@@ -218,7 +225,8 @@ class DebeziumReader final : public JsonLineReader {
     RETURN_IF_ERROR(rows.Set(kDebeziumOp, op));
     RETURN_IF_ERROR(rows.Set(kDebeziumTime, time_));
     // A change of the primary key is a delete and then a create, both at one position.
-    RETURN_IF_ERROR(rows.Set(kDebeziumPosition, absl::AlphaNum(position_ * 2 + (op == "d" ? 0 : 1)).Piece()));
+    RETURN_IF_ERROR(
+        rows.Set(kDebeziumPosition, absl::AlphaNum(position_ * 2 + (op == "d" ? 0 : 1)).Piece()));
     for (const JsonField& field : row.fields()) {
       if (IsPlaceholder(field)) {
         rows.Declare(field.name);
@@ -243,7 +251,8 @@ class DebeziumReader final : public JsonLineReader {
 
 }  // namespace
 
-std::unique_ptr<JsonLineReader> DebeziumEvents(const Renames& renames, const WantedColumns& wanted) {
+std::unique_ptr<JsonLineReader> DebeziumEvents(const Renames& renames,
+                                               const WantedColumns& wanted) {
   return std::make_unique<DebeziumReader>(renames, wanted);
 }
 

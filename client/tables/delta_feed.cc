@@ -25,7 +25,8 @@ disk::DeltaMemo MemoOfText(const v1::Watermark& watermark) {
 }  // namespace
 
 absl::StatusOr<DeltaFeed> DeltaFeed::Open(Client& client, const std::string& target,
-                                          const std::string& source, const std::string& destination) {
+                                          const std::string& source,
+                                          const std::string& destination) {
   DeltaFeed feed(client);
   feed.feed_.set_target(target);
   feed.feed_.set_source(source);
@@ -92,7 +93,8 @@ absl::StatusOr<v1::Watermark> DeltaFeed::Stage(const disk::DeltaMemo& memo) cons
   std::random_device random;
   watermark.set_memo_id(uint64_t{random()} << 20 ^ random());
   std::string bytes;
-  if (!memo.SerializeToString(&bytes)) return Refused("too many rows lie in the watermark's overlap");
+  if (!memo.SerializeToString(&bytes))
+    return Refused("too many rows lie in the watermark's overlap");
   for (size_t start = 0; start < bytes.size(); start += kMemoPartBytes) {
     request.set_part(watermark.memo_parts());
     request.set_data(bytes.substr(start, kMemoPartBytes));

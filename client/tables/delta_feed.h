@@ -36,6 +36,7 @@ class DeltaFeed {
 };
 
 // For the report of a delta load that was asked for again.
-inline constexpr char kRepeatedDeltaNote[] = "rows that have come since then wait for a load with a new id";
+inline constexpr char kRepeatedDeltaNote[] =
+    "rows that have come since then wait for a load with a new id";
 
 }  // namespace dimkey

@@ -34,16 +34,19 @@ absl::StatusOr<std::unique_ptr<DeltaFilter>> DeltaFilter::Make(const DeltaOption
                                                                const absl::TimeZone& zone,
                                                                const v1::TimeFormat& format,
                                                                disk::DeltaMemo memo) {
-  std::unique_ptr<DeltaFilter> filter(new DeltaFilter(options, reader, {zone, format}, std::move(memo)));
+  std::unique_ptr<DeltaFilter> filter(
+      new DeltaFilter(options, reader, {zone, format}, std::move(memo)));
   filter->unit_ = format.epoch_unit();
   RETURN_IF_ERROR(Within(reader.name(), filter->Begin()));
-  if (filter->floor_ != INT64_MIN) reader.Narrow(filter->column_, filter->floor_, *filter->is_time_, zone);
+  if (filter->floor_ != INT64_MIN)
+    reader.Narrow(filter->column_, filter->floor_, *filter->is_time_, zone);
   return filter;
 }
 
 absl::Status DeltaFilter::Begin() {
   ASSIGN_OR_RETURN(column_, ColumnNames(reader_.names()).Require(options_.column));
-  for (const std::string& name : reader_.names()) columns_ += seeds_.emplace_back(Hash64(FoldName(name), 0));
+  for (const std::string& name : reader_.names())
+    columns_ += seeds_.emplace_back(Hash64(FoldName(name), 0));
   if (!options_.from.empty()) {
     const absl::StatusOr<int64_t> from = Parse(options_.from);
     if (from.ok()) floor_ = *from;
@@ -78,7 +81,8 @@ absl::Status DeltaFilter::SetKind(bool is_time) {
 
 absl::StatusOr<int64_t> DeltaFilter::Parse(string_view text) {
   if (!is_time_) RETURN_IF_ERROR(SetKind(!ParseInteger(text)));
-  if (const std::optional<int64_t> value = *is_time_ ? times_.ParseInstant(text) : ParseInteger(text)) {
+  if (const std::optional<int64_t> value =
+          *is_time_ ? times_.ParseInstant(text) : ParseInteger(text)) {
     return *value;
   }
   RETURN_IF_ERROR(times_.ambiguity());
@@ -112,7 +116,8 @@ DeltaFilter::Counts DeltaFilter::CountRows(const disk::DeltaMemo& memo) const {
 }
 
 bool DeltaFilter::Consume(const disk::DeltaMemo& memo, Counts& counts, SeenRow row) const {
-  const auto found = counts.find(memo.columns() == columns_ ? row.hash : static_cast<uint64_t>(row.value));
+  const auto found =
+      counts.find(memo.columns() == columns_ ? row.hash : static_cast<uint64_t>(row.value));
   if (found == counts.end() || found->second == 0) return false;
   --found->second;
   return true;
@@ -134,8 +139,9 @@ uint64_t DeltaFilter::HashRow(const CsvChunk& chunk, const CsvRow& row) {
 }
 
 absl::StatusOr<bool> DeltaFilter::Takes(const CsvChunk& chunk, const CsvRow& row) {
-  const string_view text =
-      reader_.IsUnusable(row) ? "" : Trim(reader_.Value(chunk, row, column_, scratch_).value_or(""));
+  const string_view text = reader_.IsUnusable(row)
+                               ? ""
+                               : Trim(reader_.Value(chunk, row, column_, scratch_).value_or(""));
   SeenRow seen{kNoValue, 0};
   if (!text.empty()) {
     ASSIGN_OR_RETURN(seen.value, Parse(text));
@@ -184,7 +190,8 @@ disk::DeltaMemo DeltaFilter::Finish() {
   }
   // A file may lack a row tonight and repeat it tomorrow.
   ForEachSeen(memo_, [&](int64_t value, uint64_t hash) {
-    if (memo_.columns() == columns_ && Consume(memo_, loaded_, {value, hash})) seen_.push_back({value, hash});
+    if (memo_.columns() == columns_ && Consume(memo_, loaded_, {value, hash}))
+      seen_.push_back({value, hash});
   });
   std::erase_if(seen_, [&](const SeenRow& row) { return high_ && row.value < next.floor(); });
   std::sort(seen_.begin(), seen_.end());
@@ -197,7 +204,8 @@ disk::DeltaMemo DeltaFilter::Finish() {
 }
 
 std::string DeltaFilter::Describe() const {
-  const std::string left_out = dropped_ == 0 ? "" : absl::StrCat("; left out ", dropped_, " earlier row(s)");
+  const std::string left_out =
+      dropped_ == 0 ? "" : absl::StrCat("; left out ", dropped_, " earlier row(s)");
   if (!options_.moves_watermark()) return absl::StrCat("the watermark has not moved", left_out);
   disk::DeltaMemo now;
   now.set_is_time(is_time_.value_or(false));

@@ -50,8 +50,12 @@ class DeltaFilter {
     auto operator<=>(const SeenRow&) const = default;
   };
 
-  DeltaFilter(DeltaOptions options, const TableReader& reader, TimeParser times, disk::DeltaMemo memo)
-      : options_(std::move(options)), reader_(reader), times_(std::move(times)), memo_(std::move(memo)) {}
+  DeltaFilter(DeltaOptions options, const TableReader& reader, TimeParser times,
+              disk::DeltaMemo memo)
+      : options_(std::move(options)),
+        reader_(reader),
+        times_(std::move(times)),
+        memo_(std::move(memo)) {}
 
   absl::Status Begin();
   absl::Status SetKind(bool is_time);

@@ -78,7 +78,8 @@ void Name(const std::string& header, const std::string& dimension, Column& colum
 
 // After the table, or the file without its extensions.
 std::string NameOf(const TableSource& source) {
-  if (IsPostgresUrl(source.path)) return SnakeCase(source.table.substr(source.table.rfind('.') + 1), true);
+  if (IsPostgresUrl(source.path))
+    return SnakeCase(source.table.substr(source.table.rfind('.') + 1), true);
   const std::string file = std::filesystem::path(source.path).filename();
   return SnakeCase(file.substr(0, file.find('.')), true);
 }
@@ -95,8 +96,7 @@ absl::StatusOr<v1::Schema> DraftSchema(const TableSource& source, const std::str
 
   v1::Schema schema;
   v1::Dimension& dimension = *schema.add_dimensions();
-  dimension.set_name(
-      name.empty() ? NameOf(source) : name);
+  dimension.set_name(name.empty() ? NameOf(source) : name);
   if (dimension.name().empty()) dimension.set_name("dimension");
   if (source.read.ByteSizeLong() > 0) *dimension.mutable_read() = source.read;
   std::vector<bool> in_key(headers.size());
@@ -121,7 +121,8 @@ absl::StatusOr<v1::Schema> DraftSchema(const TableSource& source, const std::str
     }
   }
   for (size_t i = 0; i < headers.size(); ++i) {
-    if (in_key[i] || FoldName(headers[i]).empty() || absl::StartsWith(headers[i], kDebeziumPrefix)) continue;
+    if (in_key[i] || FoldName(headers[i]).empty() || absl::StartsWith(headers[i], kDebeziumPrefix))
+      continue;
     v1::Attribute& attribute = *dimension.add_attributes();
     Name(headers[i], dimension.name(), attribute);
     attribute.set_type(evidence[i].type());

@@ -12,7 +12,8 @@ absl::Status DroppedKeys::ReadMisses(Client& client, const v1::Fact& fact, const
   std::vector<bool> committed;
   std::string id;
   std::string key;
-  const auto add = [&](const v1::GarbageRecord& record, absl::flat_hash_map<string_view, Miss>& misses) {
+  const auto add = [&](const v1::GarbageRecord& record,
+                       absl::flat_hash_map<string_view, Miss>& misses) {
     const auto [load, is_new] = loads.try_emplace(record.load_id(), loads.size());
     if (is_new) {
       v1::GetLoadRequest request;
@@ -45,7 +46,8 @@ absl::Status DroppedKeys::ReadMisses(Client& client, const v1::Fact& fact, const
       if (record.fact_id_size() != fact.id_size()) continue;
       for (int i = 0; i < fact.references_size(); ++i) {
         const v1::Reference& reference = fact.references(i);
-        if (reference.column() == record.reference() && reference.dimension() == record.dimension()) {
+        if (reference.column() == record.reference() &&
+            reference.dimension() == record.dimension()) {
           RETURN_IF_ERROR(add(record, misses_[i]));
         }
       }
@@ -69,7 +71,8 @@ absl::Status DroppedKeys::ReadVersions(Client& client, const std::string& dimens
   v1::ExportRequest request;
   request.set_dimension(dimension);
   return client.Export(request, [&, &own = versions->second](const v1::ExportResponse& response) {
-    ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewColumns(response.table().columns()));
+    ASSIGN_OR_RETURN(const std::vector<ColumnView> columns,
+                     ViewColumns(response.table().columns()));
     const size_t from = columns.size() - std::size(kAuditColumns);
     for (size_t row = 0; row < columns[0].size(); ++row) {
       if (columns[from][row] == beginning && columns[from + 1][row] == end) continue;

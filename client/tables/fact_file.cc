@@ -16,7 +16,8 @@ class FactFile final : public FactOutput {
   FactFile(std::unique_ptr<OutputFile> file, FactLayout layout)
       : file_(std::move(file)),
         layout_(std::move(layout)),
-        keeps_all_(std::find(layout_.kept.begin(), layout_.kept.end(), false) == layout_.kept.end()),
+        keeps_all_(std::find(layout_.kept.begin(), layout_.kept.end(), false) ==
+                   layout_.kept.end()),
         delimiter_(layout_.reader.delimiter()) {}
 
   absl::Status WriteHeader() {
@@ -40,7 +41,8 @@ class FactFile final : public FactOutput {
                      const std::vector<uint32_t>* picked) override {
     const size_t count = picked != nullptr ? picked->size() : chunk.scan.rows.size();
     std::vector<const SurrogateKey*> keys;
-    for (const v1::ResolvedKeys& reference : response.references()) keys.push_back(reference.keys().data());
+    for (const v1::ResolvedKeys& reference : response.references())
+      keys.push_back(reference.keys().data());
     const size_t added = keys.size() * kKeyTextBytes * (layout_.with_reasons ? 2 : 1) + 1;
     buffer_.resize(std::max(buffer_.size(), chunk.text.size() + count * added));
     char* at = buffer_.data();
@@ -65,7 +67,8 @@ class FactFile final : public FactOutput {
       for (int r = 0; layout_.with_reasons && r < response.references_size(); ++r) {
         const v1::MissReason reason = ReasonAt(response.references(r), i);
         std::string field;
-        if (reason != v1::MISS_REASON_UNSPECIFIED) AppendCsvField(ShortName(reason), delimiter, field);
+        if (reason != v1::MISS_REASON_UNSPECIFIED)
+          AppendCsvField(ShortName(reason), delimiter, field);
         copy(field);
       }
       at[-1] = '\n';

@@ -11,8 +11,13 @@ namespace {
 
 class FactStream {
  public:
-  FactStream(Client& client, const v1::Fact& fact, const FactEnds& ends, v1::CommitFactLoadRequest& commit)
-      : fact_(fact), ends_(ends), reader_(*ends.reader), commit_(commit), pipeline_(client.connection()) {}
+  FactStream(Client& client, const v1::Fact& fact, const FactEnds& ends,
+             v1::CommitFactLoadRequest& commit)
+      : fact_(fact),
+        ends_(ends),
+        reader_(*ends.reader),
+        commit_(commit),
+        pipeline_(client.connection()) {}
 
   absl::Status Run(const v1::ReadOptions& read, const ProgressSink& progress) {
     for (const v1::Reference& reference : fact_.references()) {
@@ -87,7 +92,8 @@ class FactStream {
     for (const CsvRow& row : chunk.scan.rows) {
       if (!reader_.IsUnusable(row)) continue;
       const std::string cause = reader_.DescribeUnusable(chunk, row);
-      if (ends_.rejects == nullptr) return Invalid(DescribeRow(reader_.name(), row.line), ": ", cause);
+      if (ends_.rejects == nullptr)
+        return Invalid(DescribeRow(reader_.name(), row.line), ": ", cause);
       AppendReject(row.line, cause, chunk.Raw(row), reader_.delimiter(), text);
       commit_.mutable_counts()->set_rejected(commit_.counts().rejected() + 1);
     }

@@ -17,7 +17,9 @@ struct OpenedFile {
 // An absolute path, or "-".
 inline std::string FileIdentity(const std::string& path) {
   std::error_code error;
-  return path == "-" ? path : SourceName(std::filesystem::absolute(path, error).lexically_normal().string());
+  return path == "-"
+             ? path
+             : SourceName(std::filesystem::absolute(path, error).lexically_normal().string());
 }
 
 class FileReader : public TableReader {

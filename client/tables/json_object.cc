@@ -43,7 +43,8 @@ simdjson::error_code ReadJsonValue(json::value value, JsonField& field) {
   }
 }
 
-simdjson::error_code ReadJsonFields(json::document& document, bool array, std::vector<JsonField>& fields) {
+simdjson::error_code ReadJsonFields(json::document& document, bool array,
+                                    std::vector<JsonField>& fields) {
   json::value value;
   if (array) {
     json::array elements;

@@ -15,7 +15,9 @@ inline constexpr size_t kJsonPadding = 64;
 struct JsonField {
   enum Kind { kNull, kString, kNumber, kBoolean, kObject, kArray };
 
-  std::optional<string_view> value() const { return kind == kNull ? std::nullopt : std::optional(text); }
+  std::optional<string_view> value() const {
+    return kind == kNull ? std::nullopt : std::optional(text);
+  }
 
   string_view name;
   Kind kind = kNull;

@@ -18,7 +18,8 @@ class PlainObjectReader final : public JsonLineReader {
  public:
   absl::Status Read(string_view line, JsonRows& rows) override {
     RETURN_IF_ERROR(object_.Parse(line));
-    for (const JsonField& field : object_.fields()) RETURN_IF_ERROR(rows.Set(field.name, field.value()));
+    for (const JsonField& field : object_.fields())
+      RETURN_IF_ERROR(rows.Set(field.name, field.value()));
     rows.EndRow();
     return absl::OkStatus();
   }
@@ -39,7 +40,8 @@ class JsonTable final : public FileReader, JsonRows {
   JsonTable(const TableSource& source, OpenedFile file, bool partial)
       : FileReader(source, std::move(file)), partial_(partial) {}
 
-  absl::Status ReadAll(const TableSource& source, const WantedColumns& wanted, JsonLineReader& lines) {
+  absl::Status ReadAll(const TableSource& source, const WantedColumns& wanted,
+                       JsonLineReader& lines) {
     for (;;) {
       const size_t whole = source_->done() ? rest_.size() : rest_.rfind('\n') + 1;
       RETURN_IF_ERROR(source_->CheckText(string_view(rest_).substr(0, whole), line_));
@@ -58,8 +60,9 @@ class JsonTable final : public FileReader, JsonRows {
     if (rows_ > 0) return Finish(source);
     names_ = lines.own_columns();
     for (const WantedColumn& column : wanted) {
-  if (ColumnNames(names_).Find(column.names.back()).value_or(0) < 0) names_.push_back(column.names.back());
-}
+      if (ColumnNames(names_).Find(column.names.back()).value_or(0) < 0)
+        names_.push_back(column.names.back());
+    }
     return Finish({});
   }
 
@@ -138,7 +141,8 @@ class JsonTable final : public FileReader, JsonRows {
 
   absl::Status Set(string_view column, std::optional<string_view> value) override {
     Cell& cell = cells_[IndexOf(column)];
-    if (names_.size() > kMaxColumns) return Refused("there are more than the limit of ", kMaxColumns, " keys");
+    if (names_.size() > kMaxColumns)
+      return Refused("there are more than the limit of ", kMaxColumns, " keys");
     if (cell.size != kAbsent) return Invalid("the key ", Quoted(column), " is there twice");
     cell.begin = values_.size();
     if (value) value->empty() ? Append(values_, "\"\"") : AppendCsvField(*value, ',', values_);

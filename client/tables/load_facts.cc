@@ -55,25 +55,30 @@ class FactLoader {
     for (FactTable* table : {table_, unknown_table_}) {
       if (table != nullptr) RETURN_IF_ERROR(table->Begin(id()));
     }
-    RETURN_IF_ERROR(StreamFacts(client_, fact_, read_,
-                                {&reader_, filter_.get(), out_.get(), unknown_.get(), rejects_.get()},
-                                load_.progress, commit_));
+    RETURN_IF_ERROR(
+        StreamFacts(client_, fact_, read_,
+                    {&reader_, filter_.get(), out_.get(), unknown_.get(), rejects_.get()},
+                    load_.progress, commit_));
     RETURN_IF_ERROR(CheckGuards());
     ASSIGN_OR_RETURN(v1::LoadReport report, Commit());
     NoteSkipped(reader_, report);
     if (filter_) report.add_notes(repeat_ ? kRepeatedDeltaNote : filter_->Describe());
-    for (size_t i = 0; table_ != nullptr && i < table_->notes().size(); ++i) report.add_notes(table_->notes()[i]);
+    for (size_t i = 0; table_ != nullptr && i < table_->notes().size(); ++i)
+      report.add_notes(table_->notes()[i]);
     return report;
   }
 
  private:
   const std::string& id() const { return commit_.load().id(); }
 
-  absl::StatusOr<std::unique_ptr<FactOutput>> Open(const TableTarget& target, FactLayout layout, FactTable*& table) {
-    if (!IsPostgresUrl(target.path)) return CreateFactFile(target.path, load_.standard_output, std::move(layout));
-    ASSIGN_OR_RETURN(std::unique_ptr<FactTable> output,
-                     FactTable::Open(client_, target, std::move(layout),
-                                     {schema_, WithDefaults({}, read_), load_.delta.column, table_}));
+  absl::StatusOr<std::unique_ptr<FactOutput>> Open(const TableTarget& target, FactLayout layout,
+                                                   FactTable*& table) {
+    if (!IsPostgresUrl(target.path))
+      return CreateFactFile(target.path, load_.standard_output, std::move(layout));
+    ASSIGN_OR_RETURN(
+        std::unique_ptr<FactTable> output,
+        FactTable::Open(client_, target, std::move(layout),
+                        {schema_, WithDefaults({}, read_), load_.delta.column, table_}));
     table = output.get();
     return output;
   }
@@ -83,7 +88,9 @@ class FactLoader {
     RETURN_IF_ERROR(Within(reader_.name(), kept.status()));
     ASSIGN_OR_RETURN(out_, Open(load_.out, {fact_, reader_, *kept}, table_));
     if (!load_.unknown_out.path.empty()) {
-      ASSIGN_OR_RETURN(unknown_, Open(load_.unknown_out, {fact_, reader_, std::vector(kept->size(), true), true}, unknown_table_));
+      ASSIGN_OR_RETURN(
+          unknown_, Open(load_.unknown_out, {fact_, reader_, std::vector(kept->size(), true), true},
+                         unknown_table_));
     }
     if (load_.rejects.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(rejects_, OutputFile::Create(load_.rejects, load_.standard_output));
@@ -101,7 +108,8 @@ class FactLoader {
                                                         : "";
       ASSIGN_OR_RETURN(feed_, DeltaFeed::Open(client_, fact_.name(), source_, destination));
       if (table_ != nullptr) {
-        ASSIGN_OR_RETURN(const std::optional<v1::CommitFactLoadRequest> earlier, table_->FindLoad(id()));
+        ASSIGN_OR_RETURN(const std::optional<v1::CommitFactLoadRequest> earlier,
+                         table_->FindLoad(id()));
         if (earlier) return AnswerAgain(*earlier);
         ASSIGN_OR_RETURN(memo, table_->ReadMemo(source_));
       } else {
@@ -110,7 +118,8 @@ class FactLoader {
       if (id().empty()) RETURN_IF_ERROR(DeriveId(destination, memo));
     }
     ASSIGN_OR_RETURN(const absl::TimeZone zone, LoadZone(schema_.time_zone()));
-    ASSIGN_OR_RETURN(filter_, DeltaFilter::Make(load_.delta, reader_, zone, WithDefaults({}, read_), std::move(memo)));
+    ASSIGN_OR_RETURN(filter_, DeltaFilter::Make(load_.delta, reader_, zone, WithDefaults({}, read_),
+                                                std::move(memo)));
     if (repeat_) {
       ASSIGN_OR_RETURN(const disk::DeltaMemo left, feed_->ReadMemo());
       filter_->Repeat(left);
@@ -141,7 +150,8 @@ class FactLoader {
   absl::Status DeriveId(const std::string& destination, const disk::DeltaMemo& memo) {
     ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client_.GetStatus());
     Digest digest;
-    digest.Add(source_, {static_cast<int64_t>(feed_->latest().revision()), memo.high(), memo.hashes_size()});
+    digest.Add(source_,
+               {static_cast<int64_t>(feed_->latest().revision()), memo.high(), memo.hashes_size()});
     digest.Add(destination);
     digest.Add(status.store_id());
     commit_.mutable_load()->set_id("delta-" + absl::BytesToHexString(digest.bytes().substr(0, 8)));
@@ -150,7 +160,8 @@ class FactLoader {
 
   absl::Status CheckGuards() const {
     const v1::LoadCounts& counts = commit_.counts();
-    RETURN_IF_ERROR(Within(reader_.name(), CheckRejectShare(counts.rejected(), counts.rows(), load_.max_rejects_percent)));
+    RETURN_IF_ERROR(Within(reader_.name(), CheckRejectShare(counts.rejected(), counts.rows(),
+                                                            load_.max_rejects_percent)));
     const uint64_t facts = counts.rows() - counts.rejected();
     for (const v1::ReferenceCount& reference : commit_.references()) {
       if (!Exceeds(reference.misses(), facts, load_.max_unknown_percent)) continue;
@@ -163,7 +174,8 @@ class FactLoader {
     request.set_target(fact_.name());
     request.set_load_id(id());
     ASSIGN_OR_RETURN(const v1::GetLoadResponse earlier, client_.GetLoad(request));
-    if (!earlier.has_report() || earlier.input_digest() == commit_.input_digest()) return absl::OkStatus();
+    if (!earlier.has_report() || earlier.input_digest() == commit_.input_digest())
+      return absl::OkStatus();
     return absl::AlreadyExistsError(absl::StrCat("load ", Quoted(id()), " of ", fact_.name(),
                                                  " was committed with other input; use a new id"));
   }
@@ -190,7 +202,9 @@ class FactLoader {
     if (facts_first) RETURN_IF_ERROR(appear());
     absl::StatusOr<v1::CommitFactLoadResponse> response = client_.CommitFactLoad(commit_);
     if (facts_first) {
-      RETURN_IF_ERROR(Within("the facts are written, but their load is not recorded; repeat it with --load-id " + id(), response.status()));
+      RETURN_IF_ERROR(Within(
+          "the facts are written, but their load is not recorded; repeat it with --load-id " + id(),
+          response.status()));
     } else {
       RETURN_IF_ERROR(response.ok() ? appear() : response.status());
     }
@@ -223,13 +237,15 @@ class FactLoader {
 
 absl::StatusOr<v1::LoadReport> LoadFacts(Client& client, const FactLoad& load) {
   if (load.out.path.empty()) return Invalid("a fact load needs somewhere to write");
-  RETURN_IF_ERROR(CheckDistinctFiles({load.source.path, load.out.path, load.unknown_out.path, load.rejects}));
+  RETURN_IF_ERROR(
+      CheckDistinctFiles({load.source.path, load.out.path, load.unknown_out.path, load.rejects}));
   ASSIGN_OR_RETURN(const v1::Schema schema, client.GetSchema());
   ASSIGN_OR_RETURN(const v1::Fact* const fact, RequireNamed(schema.facts(), "fact", load.fact));
   TableSource source = load.source;
   source.read = MergeReadOptions(source.read, fact->read());
   if (source.read.format() == v1::FILE_FORMAT_DEBEZIUM) {
-    return Invalid("Debezium's events are read into dimensions only; give facts as plain JSON Lines");
+    return Invalid(
+        "Debezium's events are read into dimensions only; give facts as plain JSON Lines");
   }
   WantedColumns wanted;
   for (const std::string& name : FactColumns(*fact)) wanted.push_back({{name}});

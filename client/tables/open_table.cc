@@ -30,7 +30,8 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenTable(const TableSource& source
   RETURN_IF_ERROR(file.source->Read(kMaxRowBytes, file.start));
   v1::FileFormat format = source.read.format();
   if (format != v1::FILE_FORMAT_CSV && Opens(file.start, "[{\"")) {
-    return Invalid(file.source->name(), " is one JSON array; give it one object a line, as jq -c '.[]' does");
+    return Invalid(file.source->name(),
+                   " is one JSON array; give it one object a line, as jq -c '.[]' does");
   }
   if (format == v1::FILE_FORMAT_UNSPECIFIED) {
     format = Opens(file.start, "{\"") ? v1::FILE_FORMAT_JSONL : v1::FILE_FORMAT_CSV;
@@ -39,7 +40,8 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenTable(const TableSource& source
     case v1::FILE_FORMAT_JSONL:
       return OpenJsonLines(source, std::move(file), wanted, *PlainObjects(), partial);
     case v1::FILE_FORMAT_DEBEZIUM:
-      return OpenJsonLines(source, std::move(file), wanted, *DebeziumEvents(source.renames, wanted), true);
+      return OpenJsonLines(source, std::move(file), wanted, *DebeziumEvents(source.renames, wanted),
+                           true);
     default:
       return OpenCsv(source, std::move(file), wanted);
   }

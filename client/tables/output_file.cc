@@ -24,8 +24,8 @@ fs::path RegularPath(const std::string& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   // /dev/stdout and its like name a descriptor, even when a regular file is behind it.
-  if (path == "-" || absl::StrContains(path, "://") || absl::StartsWith(path, "/dev/std") || absl::StartsWith(path, "/dev/fd/") ||
-      (fs::exists(status) && !fs::is_regular_file(status))) {
+  if (path == "-" || absl::StrContains(path, "://") || absl::StartsWith(path, "/dev/std") ||
+      absl::StartsWith(path, "/dev/fd/") || (fs::exists(status) && !fs::is_regular_file(status))) {
     return {};
   }
   return fs::weakly_canonical(fs::absolute(path, error), error);

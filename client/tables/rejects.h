@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "absl/strings/str_join.h"
-#include "client/tables/table_reader.h"
 #include "client/tables/output_file.h"
+#include "client/tables/table_reader.h"
 #include "core/display.h"
 #include "dimkey/v1/load.pb.h"
 

@@ -13,7 +13,8 @@ namespace dimkey {
 namespace {
 
 // Appends the chunk's rows, with every byte as it was but those of the changed keys.
-void AppendRepaired(const CsvChunk& chunk, const std::vector<KeyChange>& changes, const Repairer& repairer, std::string& out) {
+void AppendRepaired(const CsvChunk& chunk, const std::vector<KeyChange>& changes,
+                    const Repairer& repairer, std::string& out) {
   std::vector<std::pair<CsvField, SurrogateKey>> edits;
   auto change = changes.begin();
   for (uint32_t i = 0; i < chunk.scan.rows.size(); ++i) {
@@ -22,7 +23,8 @@ void AppendRepaired(const CsvChunk& chunk, const std::vector<KeyChange>& changes
     for (; change != changes.end() && change->row == i; ++change) {
       edits.emplace_back(fields[repairer.key_column(change->reference)], change->key);
     }
-    std::sort(edits.begin(), edits.end(), [](const auto& a, const auto& b) { return a.first.begin < b.first.begin; });
+    std::sort(edits.begin(), edits.end(),
+              [](const auto& a, const auto& b) { return a.first.begin < b.first.begin; });
     size_t at = fields.front().begin;
     for (const auto& [field, key] : edits) {
       absl::StrAppend(&out.append(chunk.text, at, field.begin - at), key);
@@ -32,7 +34,8 @@ void AppendRepaired(const CsvChunk& chunk, const std::vector<KeyChange>& changes
   }
 }
 
-absl::StatusOr<RepairReport> RepairFile(Client& client, const v1::Schema& schema, const v1::Fact& fact, const RepairRequest& request) {
+absl::StatusOr<RepairReport> RepairFile(Client& client, const v1::Schema& schema,
+                                        const v1::Fact& fact, const RepairRequest& request) {
   // Whatever its source was, a load wrote UTF-8 CSV with a header.
   v1::ReadOptions defaults = fact.read();
   defaults.clear_columns();
@@ -50,11 +53,14 @@ absl::StatusOr<RepairReport> RepairFile(Client& client, const v1::Schema& schema
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<TableReader> reader, OpenTable(source, wanted));
   if (!request.dry_run && (!out || !reader->is_plain_csv() || !reader->is_repeatable())) {
-    return Invalid(reader->name(), " cannot be repaired in place; that takes a CSV file that is not compressed");
+    return Invalid(reader->name(),
+                   " cannot be repaired in place; that takes a CSV file that is not compressed");
   }
-  ASSIGN_OR_RETURN(const auto repairer, Repairer::Make(client, schema, fact, *reader, source.read, {}));
+  ASSIGN_OR_RETURN(const auto repairer,
+                   Repairer::Make(client, schema, fact, *reader, source.read, {}));
   std::string text;
-  if (source.read.columns().empty()) text = absl::StrJoin(reader->raw_names(), std::string(1, reader->delimiter())) + "\n";
+  if (source.read.columns().empty())
+    text = absl::StrJoin(reader->raw_names(), std::string(1, reader->delimiter())) + "\n";
   uint64_t rows = 0;
   for (CsvChunk chunk;;) {
     ASSIGN_OR_RETURN(const bool more, reader->Next(chunk));
@@ -75,7 +81,8 @@ absl::StatusOr<RepairReport> RepairFile(Client& client, const v1::Schema& schema
 absl::StatusOr<RepairReport> RepairFacts(Client& client, const RepairRequest& request) {
   ASSIGN_OR_RETURN(const v1::Schema schema, client.GetSchema());
   ASSIGN_OR_RETURN(const v1::Fact* const fact, RequireNamed(schema.facts(), "fact", request.fact));
-  return (IsPostgresUrl(request.target.path) ? RepairTable : RepairFile)(client, schema, *fact, request);
+  return (IsPostgresUrl(request.target.path) ? RepairTable : RepairFile)(client, schema, *fact,
+                                                                         request);
 }
 
 }  // namespace dimkey

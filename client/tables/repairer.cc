@@ -9,7 +9,8 @@ namespace dimkey {
 namespace {
 
 // The columns with these names, or none if any is missing.
-absl::StatusOr<std::vector<int>> FindAll(const ColumnNames& names, const google::protobuf::RepeatedPtrField<std::string>& wanted) {
+absl::StatusOr<std::vector<int>> FindAll(
+    const ColumnNames& names, const google::protobuf::RepeatedPtrField<std::string>& wanted) {
   std::vector<int> columns;
   for (const std::string& name : wanted) {
     ASSIGN_OR_RETURN(columns.emplace_back(), names.Find(name));
@@ -21,10 +22,13 @@ absl::StatusOr<std::vector<int>> FindAll(const ColumnNames& names, const google:
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Repairer>> Repairer::Make(Client& client, const v1::Schema& schema,
-                                                         const v1::Fact& fact, const TableReader& reader,
-                                                         const v1::ReadOptions& read, std::vector<PgColumn::Kind> kinds) {
+                                                         const v1::Fact& fact,
+                                                         const TableReader& reader,
+                                                         const v1::ReadOptions& read,
+                                                         std::vector<PgColumn::Kind> kinds) {
   ASSIGN_OR_RETURN(const absl::TimeZone zone, LoadZone(schema.time_zone()));
-  std::unique_ptr<Repairer> repairer(new Repairer(client, fact, reader, zone, WithDefaults({}, read)));
+  std::unique_ptr<Repairer> repairer(
+      new Repairer(client, fact, reader, zone, WithDefaults({}, read)));
   repairer->kinds_ = std::move(kinds);
   repairer->kinds_.resize(reader.names().size(), PgColumn::kText);
   RETURN_IF_ERROR(Within(reader.name(), repairer->Bind()));
@@ -53,7 +57,9 @@ absl::Status Repairer::Bind() {
     }
   }
   if (!any_dropped || id_columns_.empty()) return absl::OkStatus();
-  return dropped_.ReadMisses(client_, fact_, [&](size_t part, string_view text, RowWriter& id) { SpellId(part, text, id); });
+  return dropped_.ReadMisses(client_, fact_, [&](size_t part, string_view text, RowWriter& id) {
+    SpellId(part, text, id);
+  });
 }
 
 void Repairer::SpellId(size_t part, string_view text, RowWriter& id) {
@@ -65,9 +71,11 @@ string_view Repairer::TextAt(const CsvChunk& chunk, uint32_t row, size_t column)
   return reader_.Value(chunk, chunk.scan.rows[row], column, scratch_).value_or("");
 }
 
-bool Repairer::AddKey(int reference, const CsvChunk& chunk, Asked asked, v1::LookupRequest& request) {
+bool Repairer::AddKey(int reference, const CsvChunk& chunk, Asked asked,
+                      v1::LookupRequest& request) {
   const std::vector<int>& from = references_[reference].from;
-  for (int i = 0; i < std::ssize(from); ++i) AppendText(*request.mutable_keys(i), TextAt(chunk, asked.row, from[i]));
+  for (int i = 0; i < std::ssize(from); ++i)
+    AppendText(*request.mutable_keys(i), TextAt(chunk, asked.row, from[i]));
   if (!from.empty()) return true;
   std::optional<Row> key;
   if (asked.old_key != kUnknownKey) {
@@ -75,7 +83,8 @@ bool Repairer::AddKey(int reference, const CsvChunk& chunk, Asked asked, v1::Loo
   } else {
     id_.clear();
     RowWriter id(id_);
-    for (size_t i = 0; i < id_columns_.size(); ++i) SpellId(i, TextAt(chunk, asked.row, id_columns_[i]), id);
+    for (size_t i = 0; i < id_columns_.size(); ++i)
+      SpellId(i, TextAt(chunk, asked.row, id_columns_[i]), id);
     key = dropped_.OfMiss(reference, id_);
   }
   if (!key) return false;
@@ -90,12 +99,14 @@ absl::StatusOr<v1::LookupResponse> Repairer::AskAtEndOfDay(v1::LookupRequest req
   request.mutable_times()->Clear();
   for (size_t i = 0; i < view.size(); ++i) {
     const std::optional<Days> day = times_.ParseDay(view[i]);
-    AppendText(*request.mutable_times(), day && *day * kDay < kEndOfTime ? FormatTime(times_.StartOf(*day + 1) - 1) : "");
+    AppendText(*request.mutable_times(),
+               day && *day * kDay < kEndOfTime ? FormatTime(times_.StartOf(*day + 1) - 1) : "");
   }
   return client_.Lookup(request);
 }
 
-absl::Status Repairer::ExamineReference(int reference, const CsvChunk& chunk, std::vector<KeyChange>& changes) {
+absl::Status Repairer::ExamineReference(int reference, const CsvChunk& chunk,
+                                        std::vector<KeyChange>& changes) {
   const v1::Reference& declared = fact_.references(reference);
   RepairReport::Reference& counts = report_.references[reference];
   v1::LookupRequest request;
@@ -110,7 +121,8 @@ absl::Status Repairer::ExamineReference(int reference, const CsvChunk& chunk, st
     const string_view text = Trim(TextAt(chunk, row, key_column(reference)));
     const std::optional<SurrogateKey> old_key = text.empty() ? kUnknownKey : ParseInteger(text);
     if (!old_key) {
-      return Invalid(DescribeRow(reader_.name(), line), ": ", Quoted(text), " is not a surrogate key (", declared.column(), ")");
+      return Invalid(DescribeRow(reader_.name(), line), ": ", Quoted(text),
+                     " is not a surrogate key (", declared.column(), ")");
     }
     if (*old_key != kUnknownKey && time_column_ < 0) continue;
     if (AddKey(reference, chunk, {row, *old_key}, request)) {
@@ -134,7 +146,8 @@ absl::Status Repairer::ExamineReference(int reference, const CsvChunk& chunk, st
     const SurrogateKey key = response.result().keys(i);
     if (key == kUnknownKey && old_key == kUnknownKey) ++counts.unknown;
     if (key == kUnknownKey || key == old_key) continue;
-    if (old_key != kUnknownKey && evening.has_result() && evening.result().keys(i) == old_key) continue;
+    if (old_key != kUnknownKey && evening.has_result() && evening.result().keys(i) == old_key)
+      continue;
     ++(old_key == kUnknownKey ? counts.resolved : counts.restated);
     changes.push_back({row, reference, key});
   }
@@ -144,10 +157,12 @@ absl::Status Repairer::ExamineReference(int reference, const CsvChunk& chunk, st
 absl::StatusOr<std::vector<KeyChange>> Repairer::Examine(const CsvChunk& chunk) {
   for (const CsvRow& row : chunk.scan.rows) {
     if (!reader_.IsUnusable(row)) continue;
-    return Invalid(DescribeRow(reader_.name(), row.line), ": ", reader_.DescribeUnusable(chunk, row));
+    return Invalid(DescribeRow(reader_.name(), row.line), ": ",
+                   reader_.DescribeUnusable(chunk, row));
   }
   std::vector<KeyChange> changes;
-  for (int i = 0; i < fact_.references_size(); ++i) RETURN_IF_ERROR(ExamineReference(i, chunk, changes));
+  for (int i = 0; i < fact_.references_size(); ++i)
+    RETURN_IF_ERROR(ExamineReference(i, chunk, changes));
   std::sort(changes.begin(), changes.end());
   for (size_t i = 0; i < changes.size(); ++i) {
     if (i == 0 || changes[i].row != changes[i - 1].row) ++report_.rows_changed;

@@ -19,8 +19,10 @@ class Repairer {
  public:
   // `kinds` says how a table holds the reader's first columns. A file holds them as they came.
   static absl::StatusOr<std::unique_ptr<Repairer>> Make(Client& client, const v1::Schema& schema,
-                                                        const v1::Fact& fact, const TableReader& reader,
-                                                        const v1::ReadOptions& read, std::vector<PgColumn::Kind> kinds);
+                                                        const v1::Fact& fact,
+                                                        const TableReader& reader,
+                                                        const v1::ReadOptions& read,
+                                                        std::vector<PgColumn::Kind> kinds);
 
   // In order.
   absl::StatusOr<std::vector<KeyChange>> Examine(const CsvChunk& chunk);
@@ -38,15 +40,22 @@ class Repairer {
     SurrogateKey old_key;
   };
 
-  Repairer(Client& client, const v1::Fact& fact, const TableReader& reader, const absl::TimeZone& zone, const v1::TimeFormat& format)
-      : client_(client), fact_(fact), reader_(reader), format_(format), times_(zone, format), fitter_(zone, format) {}
+  Repairer(Client& client, const v1::Fact& fact, const TableReader& reader,
+           const absl::TimeZone& zone, const v1::TimeFormat& format)
+      : client_(client),
+        fact_(fact),
+        reader_(reader),
+        format_(format),
+        times_(zone, format),
+        fitter_(zone, format) {}
 
   absl::Status Bind();
   void SpellId(size_t part, string_view text, RowWriter& id);
   string_view TextAt(const CsvChunk& chunk, uint32_t row, size_t column);
   // Adds a row's business key to the request. False if there is none to be had.
   bool AddKey(int reference, const CsvChunk& chunk, Asked asked, v1::LookupRequest& request);
-  absl::Status ExamineReference(int reference, const CsvChunk& chunk, std::vector<KeyChange>& changes);
+  absl::Status ExamineReference(int reference, const CsvChunk& chunk,
+                                std::vector<KeyChange>& changes);
   absl::StatusOr<v1::LookupResponse> AskAtEndOfDay(v1::LookupRequest request);
 
   Client& client_;
@@ -65,6 +74,7 @@ class Repairer {
   RepairReport report_;
 };
 
-absl::StatusOr<RepairReport> RepairTable(Client& client, const v1::Schema& schema, const v1::Fact& fact, const RepairRequest& request);
+absl::StatusOr<RepairReport> RepairTable(Client& client, const v1::Schema& schema,
+                                         const v1::Fact& fact, const RepairRequest& request);
 
 }  // namespace dimkey

@@ -31,7 +31,9 @@ absl::Status TableReader::Finish(const TableSource& source) {
     return Invalid(name_, " has more than the limit of ", kMaxColumns, " columns");
   }
   for (const auto& rename : source.renames) {
-    const auto is_it = [&](const std::string& name) { return FoldName(name) == FoldName(rename.first); };
+    const auto is_it = [&](const std::string& name) {
+      return FoldName(name) == FoldName(rename.first);
+    };
     if (std::none_of(names_.begin(), names_.end(), is_it) &&
         std::find(names_.begin(), names_.end(), rename.second) == names_.end()) {
       return Invalid("--map: ", name_, " has no column ", Quoted(rename.first));
@@ -78,7 +80,8 @@ void TableReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows
 }
 
 std::string TableReader::DescribeUnusable(const CsvChunk& chunk, const CsvRow& row) const {
-  if (const auto fault = chunk.faults.find(row.line); fault != chunk.faults.end()) return fault->second;
+  if (const auto fault = chunk.faults.find(row.line); fault != chunk.faults.end())
+    return fault->second;
   return absl::StrCat("the row has ", row.fields, row.fields == 1 ? " field" : " fields", ", not ",
                       names_.size());
 }

@@ -84,10 +84,12 @@ class TableReader {
     if (field.begin == field.end) return std::nullopt;
     string_view value = FieldValue(chunk.text, field, scratch);
     if (plain_) return value;
-    if (spaced_ && index > 0 && !field.quoted && absl::ConsumePrefix(&value, " ") && value.empty()) {
+    if (spaced_ && index > 0 && !field.quoted && absl::ConsumePrefix(&value, " ") &&
+        value.empty()) {
       return std::nullopt;
     }
-    const bool null = std::find(null_texts_.begin(), null_texts_.end(), Trim(value)) != null_texts_.end();
+    const bool null =
+        std::find(null_texts_.begin(), null_texts_.end(), Trim(value)) != null_texts_.end();
     return null ? std::nullopt : std::optional(value);
   }
   // Sets a packed column to field `index` of each of `rows`, with nulls as empty text.

@@ -72,7 +72,8 @@ bool KeyLeads(const v1::Dimension& dimension, const TableReader& reader) {
   });
 }
 
-v1::Batch MakeBatch(const TableReader& reader, const CsvChunk& chunk, uint32_t trusted_fields) {
+// Leaves out the column `unsent`, unless that is -1.
+v1::Batch MakeBatch(const TableReader& reader, const CsvChunk& chunk, uint32_t trusted_fields, int unsent) {
   v1::Batch batch;
   std::vector<CsvRow> rows = chunk.scan.rows;
   for (uint32_t i = 0; i < rows.size(); ++i) {
@@ -80,11 +81,11 @@ v1::Batch MakeBatch(const TableReader& reader, const CsvChunk& chunk, uint32_t t
     if (!reader.IsUnusable(rows[i])) continue;
     v1::Fault& fault = *batch.add_faults();
     fault.set_index(i);
-    fault.set_cause(reader.DescribeUnusable(chunk,rows[i]));
+    fault.set_cause(reader.DescribeUnusable(chunk, rows[i]));
     rows[i].fields = std::min(rows[i].fields, trusted_fields);
   }
-  for (size_t i = 0; i < reader.names().size(); ++i) {
-    reader.ReadColumn(chunk, rows, i, *batch.add_columns());
+  for (int i = 0; i < std::ssize(reader.names()); ++i) {
+    if (i != unsent) reader.ReadColumn(chunk, rows, i, *batch.add_columns());
   }
   return batch;
 }
@@ -103,10 +104,15 @@ absl::Status UseDebeziumColumns(v1::UpsertOptions& options) {
 
 class TableUpsert {
  public:
-  TableUpsert(Client& client, v1::UpsertOptions options, const TableLoad& load, const v1::Dimension& dimension,
-              const absl::TimeZone& zone)
-      : client_(client), options_(std::move(options)), load_(load), dimension_(dimension), zone_(zone),
-        source_(load.source), wanted_(ColumnsOf(dimension, options_, load.delta)) {
+  TableUpsert(Client& client, v1::UpsertOptions options, const TableLoad& load,
+              const v1::Dimension& dimension, const absl::TimeZone& zone)
+      : client_(client),
+        options_(std::move(options)),
+        load_(load),
+        dimension_(dimension),
+        zone_(zone),
+        source_(load.source),
+        wanted_(ColumnsOf(dimension, options_, load.delta)) {
     source_.read = MergeReadOptions(source_.read, dimension.read());
     *options_.mutable_time_format() = WithDefaults({}, source_.read);
   }
@@ -120,7 +126,8 @@ class TableUpsert {
     if (load_.delta.moves_watermark()) {
       const std::string& source = load_.delta.name.empty() ? reader_->identity() : load_.delta.name;
       ASSIGN_OR_RETURN(feed_, DeltaFeed::Open(client_, dimension_.name(), source, ""));
-      ASSIGN_OR_RETURN(std::optional<v1::LoadReport> earlier, feed_->FindLoad(options_.load().id()));
+      ASSIGN_OR_RETURN(std::optional<v1::LoadReport> earlier,
+                       feed_->FindLoad(options_.load().id()));
       if (earlier) {
         earlier->add_notes(kRepeatedDeltaNote);
         return *std::move(earlier);
@@ -132,13 +139,16 @@ class TableUpsert {
       options_.set_max_rejects_percent(load_.max_rejects_percent);
     }
     ASSIGN_OR_RETURN(v1::UpsertResponse response,
-                     client_.Upsert(options_, [&](Sender send) { return SendAll(send); }, watermark_));
+                     client_.Upsert(
+                         options_, [&](Sender send) { return SendAll(send); }, watermark_));
     v1::LoadReport& report = *response.mutable_report();
     if (rejects_) {
       absl::Status written = raw_rows_.Write(response, reader_->delimiter(), *rejects_);
       if (written.ok()) written = rejects_->Commit();
       RETURN_IF_ERROR(Within(absl::StrCat("the load is committed, but its rejects are not written; "
-                                          "repeat it with --load-id ", report.load().id()), written));
+                                          "repeat it with --load-id ",
+                                          report.load().id()),
+                             written));
     }
     NoteSkipped(*reader_, report);
     if (filter_) report.add_notes(filter_->Describe());
@@ -161,23 +171,37 @@ class TableUpsert {
     }
     if (load_.delta.column.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(disk::DeltaMemo memo, feed_ ? feed_->ReadMemo() : disk::DeltaMemo());
-    ASSIGN_OR_RETURN(filter_, DeltaFilter::Make(load_.delta, *reader_, zone_, options_.time_format(), std::move(memo)));
+    ASSIGN_OR_RETURN(filter_, DeltaFilter::Make(load_.delta, *reader_, zone_,
+                                                options_.time_format(), std::move(memo)));
     return absl::OkStatus();
   }
 
-  absl::Status SendAll(Sender send) {
+  // The delta column, if the service has no use for it and would call it ignored.
+int OnlyForDelta() const {
+  if (!filter_ || reader_->names().size() == 1) return -1;
+  const std::string folded = FoldName(load_.delta.column);
+  for (const WantedColumn& column : std::span(wanted_).first(wanted_.size() - 1)) {
+    for (const std::string& name : column.names) {
+      if (FoldName(name) == folded) return -1;
+    }
+  }
+  return ColumnNames(reader_->names()).Find(folded).value_or(-1);
+}
+
+absl::Status SendAll(Sender send) {
     RETURN_IF_ERROR(Begin());
     const uint32_t trusted_fields = KeyLeads(dimension_, *reader_) ? dimension_.key_size() : 0;
-    CsvChunk chunk;
+    const int unsent = OnlyForDelta();
+CsvChunk chunk;
     // The columns go first and alone, so that they are checked even if no row follows.
-    RETURN_IF_ERROR(send(MakeBatch(*reader_, chunk, 0)));
+    RETURN_IF_ERROR(send(MakeBatch(*reader_, chunk, 0, unsent)));
     for (uint64_t rows = 0;;) {
       ASSIGN_OR_RETURN(const bool more, reader_->Next(chunk));
       if (!more) break;
       load_.progress(rows += chunk.scan.rows.size(), reader_->progress());
       if (filter_) RETURN_IF_ERROR(filter_->Apply(chunk));
       if (rejects_) RETURN_IF_ERROR(raw_rows_.Keep(chunk));
-      RETURN_IF_ERROR(send(MakeBatch(*reader_, chunk, trusted_fields)));
+      RETURN_IF_ERROR(send(MakeBatch(*reader_, chunk, trusted_fields, unsent)));
     }
     if (feed_ && !options_.dry_run()) {
       ASSIGN_OR_RETURN(watermark_, feed_->Stage(filter_->Finish()));
@@ -203,7 +227,8 @@ class TableUpsert {
 
 }  // namespace
 
-absl::StatusOr<v1::LoadReport> UpsertTable(Client& client, v1::UpsertOptions options, const TableLoad& load) {
+absl::StatusOr<v1::LoadReport> UpsertTable(Client& client, v1::UpsertOptions options,
+                                           const TableLoad& load) {
   RETURN_IF_ERROR(CheckDistinctFiles({load.source.path, load.rejects}));
   if (!load.delta.column.empty() && (options.has_snapshot() || options.has_adopt())) {
     return Invalid("a snapshot or an import is the whole dimension, and so no delta load");

@@ -1,0 +1,84 @@
+// Files that are packed, encoded, or not text at all.
+#include "tests/harness.h"
+
+namespace dimkey {
+namespace {
+
+class Files : public testing::Test {
+ protected:
+  Files() {
+    store_.Apply(R"(
+dimensions: [{name: d, key: [{name: k}]}]
+facts: [{name: f, references: [{column: d_key, dimension: d, from: [k]}]}])");
+  }
+
+  // What a shell command makes of `bytes`.
+  std::string Through(const std::string& command, const std::string& bytes) const {
+    Process shell({"sh", "-c", command + R"( <"$0" >"$1")",
+                   WriteFile(store_.directory / "plain", bytes), store_.directory / "made"});
+    EXPECT_EQ(shell.Wait(), 0) << shell.output();
+    return ReadFile(store_.directory / "made");
+  }
+
+  CliResult Load(const std::string& bytes) {
+    return store_.Cli({"load", "f", "-", "--out", "-"}, bytes);
+  }
+
+  Harness store_{Mode::kIndexed};
+};
+
+TEST_F(Files, PackedOnesReadAsPlainOnes) {
+  std::string csv = "k,note\n";
+  std::string json;
+  for (int i = 0; i < 9000; ++i) {
+    const std::string note = absl::StrCat("ø", std::string(i % 400, 'x'), i * 7919);
+    absl::StrAppend(&csv, i % 3, ",", note, "\n");
+    absl::StrAppend(&json, R"({"k":)", i % 3, R"(,"note":")", note, "\"}\n");
+  }
+  const std::string expected = Load(csv).out;
+  ASSERT_EQ(ParseCsv(expected).size(), 9000);
+  for (const std::string packer : {"gzip -1", "zstd -q"}) {
+    SCOPED_TRACE(packer);
+    const std::string packed = Through(packer, csv);
+    EXPECT_TRUE(Load(packed).out == expected);
+    EXPECT_TRUE(Load(Through(packer, csv.substr(0, 5)) + Through(packer, csv.substr(5))).out ==
+                expected);
+    EXPECT_TRUE(Load(Through(packer, Through("iconv -f UTF-8 -t UTF-16", json))).out == expected);
+    EXPECT_THAT(Load(packed.substr(0, packed.size() - 2)).err,
+                testing::HasSubstr("stdin: the compressed data is cut short"));
+    std::string damaged = packed;
+    damaged[damaged.size() - 1] ^= 1;
+    EXPECT_EQ(Load(damaged).status, 1);
+  }
+}
+
+TEST_F(Files, OthersAreNamed) {
+  EXPECT_THAT(Load("PK\x03\x04....").err,
+              testing::HasSubstr("a workbook or zip archive; save the sheet as CSV"));
+  EXPECT_THAT(Load(Through("gzip", "PAR1\x15....")).err, testing::HasSubstr("a Parquet file"));
+}
+
+TEST_F(Files, ASchemaIsReadAsATableIs) {
+  const std::string yaml =
+      "dimensions:\r\n  - {name: d, key: [{name: k}], attributes: [{name: år}]}\r\n";
+  const std::string latin = Through("iconv -f UTF-8 -t latin1", yaml);
+  EXPECT_THAT(store_.Cli({"apply", "-"}, latin).err,
+              testing::HasSubstr("stdin line 2: the bytes are not UTF-8"));
+  EXPECT_THAT(store_.Cli({"apply", "-", "--encoding", "latin1"}, latin).out,
+              testing::HasSubstr("år"));
+  EXPECT_EQ(store_.Cli({"apply", "-"}, Through("iconv -f UTF-8 -t UTF-16", yaml)).err,
+            "the schema is unchanged\n");
+}
+
+TEST_F(Files, ThePageKeepsValuesAsText) {
+  Load("k\n<script>alert(1)</script>\n\"\"\" onload='x\"\n\xE2\x80\xAEtxt\n");
+  const std::string page = store_.Cli({"garbage", "--html", "-", "--source", "stdin"}).out;
+  EXPECT_THAT(page, testing::HasSubstr("<code>&lt;script&gt;alert(1)&lt;/script&gt;</code>"));
+  EXPECT_THAT(page, testing::HasSubstr("<code>&quot; onload=&#39;x</code>"));
+  EXPECT_THAT(page, testing::HasSubstr("<code>\\u202etxt</code>"));
+  EXPECT_THAT(page, testing::HasSubstr("d in f: 100% in the latest load"));
+  EXPECT_THAT(page, testing::Not(testing::HasSubstr("<script")));
+}
+
+}  // namespace
+}  // namespace dimkey
