@@ -208,11 +208,13 @@ class _DuckDB(Stream):
         # The query runs once, since a second run may order its rows in another way.
         source = _cast_relation(self.data, self.names, carried)
         dimkey_resolved = resolve(pa.RecordBatchReader.from_stream(source)).read_all()
+        names = dimkey_resolved.column_names
+        dimkey_resolved = dimkey_resolved.rename_columns([f"c{i}" for i in range(len(names))])
         # DuckDB finds that variable by name, and `query` is the only way to the same connection.
         out = self.data.query("dimkey_input", "FROM dimkey_resolved")
         self.data.query("dimkey_input", "DROP VIEW dimkey_input")
         kinds = [declared[i] for i in kept] + [str(kind) for kind in out.types[len(kept) :]]
-        return _cast_relation(out, dimkey_resolved.column_names, kinds)
+        return _cast_relation(out, names, kinds)
 
 
 def _cast_relation(relation: Any, names: list[str], kinds: list[str]) -> Any:
@@ -264,10 +266,7 @@ def to_column(data: Any, name: str, is_key: bool = True) -> pa.ChunkedArray:
         raise InvalidInput(f"{name} is a {type(data).__name__}, not a column; give a list or array")
     try:
         if _is(data, "polars", "Series"):
-            if str(data.dtype) == "Object":
-                data = data.to_list()
-            elif str(data.dtype) in ("Int128", "UInt128"):  # Arrow has no such type.
-                data = data.cast(str)
+            data = _from_polars(data)
         elif hasattr(data, "dtype"):  # NumPy and pandas.
             data = data.tolist() if data.dtype == "O" else pa.array(data, from_pandas=True)
         if hasattr(data, "__arrow_c_array__"):
@@ -279,6 +278,15 @@ def to_column(data: Any, name: str, is_key: bool = True) -> pa.ChunkedArray:
         return pa.chunked_array([data] if isinstance(data, pa.Array) else data)
     except (pa.ArrowException, TypeError) as error:
         raise InvalidInput(f"column {name!r}: {error}") from None
+
+
+def _from_polars(series: Any) -> Any:
+    if str(series.dtype) == "Object":
+        return series.to_list()
+    if str(series.dtype) in ("Int128", "UInt128"):  # Arrow has no such type.
+        series = series.cast(str)
+    # In Polars 1, a series' own stream mislabels times and categories. Views stay views.
+    return series.to_arrow(compat_level=sys.modules["polars"].CompatLevel.newest())
 
 
 def to_columns(data: Any, name: str) -> list[pa.ChunkedArray]:

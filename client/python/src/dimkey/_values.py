@@ -124,8 +124,8 @@ def from_objects(values: Sequence[Any], name: str, is_key: bool) -> pa.Array | p
 
 def _of_one_kind(values: Sequence[Any], name: str) -> pa.Array | pa.ChunkedArray:
     first = next((value for value in values if value is not None), None)
-    # Arrow takes only some of the units of NumPy's times, and only integers that fit 64 bits.
-    if type(first).__name__ != "datetime64":
+    # Arrow takes only some units of NumPy's times, UUIDs only lately, and no integer past 64 bits.
+    if type(first).__name__ not in ("datetime64", "UUID"):
         try:
             return pa.array(values, from_pandas=True)
         except OverflowError:
