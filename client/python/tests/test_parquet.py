@@ -143,4 +143,4 @@ def test_memory_does_not_grow_with_the_file(shop, tmp_path):
     )
     rows, peak = map(int, run(sys.executable, "-c", script, shop.address, cwd=tmp_path).split())
     assert rows == pq.read_metadata(tmp_path / "out").num_rows == count
-    assert peak < 100e6
+    assert peak < 150e6

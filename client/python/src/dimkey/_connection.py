@@ -45,7 +45,7 @@ class Tuning:
     """For a call that may read or write a whole dimension. Following has no deadline."""
     retry_for: float = 60
     """How long to wait out a restart or overload. A server that has never answered gets 1 s."""
-    batch_rows: int = 32_768
+    batch_rows: int = 65_536
     batches_in_flight: int = 4
 
     def __post_init__(self) -> None:
