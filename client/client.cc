@@ -29,9 +29,8 @@ absl::StatusOr<Response> Call(Connection& connection,
   Connection::Retries retries(connection);
   Response response;
   for (bool again = true; again;) {
-    grpc::ClientContext context;
-    context.set_deadline(Connection::Clock::now() + timeout);
-    again = retries.Again((connection.stub().*method)(&context, request, &response));
+    const auto context = connection.NewContext(timeout);
+    again = retries.Again((connection.stub().*method)(context.get(), request, &response), *context);
   }
   RETURN_IF_ERROR(retries.status());
   return response;
@@ -46,9 +45,9 @@ absl::Status ReadStream(Connection& connection,
                         Resume resume) {
   Connection::Retries retries(connection);
   for (bool again = true; again;) {
-    grpc::ClientContext context;
-    if (!follow) context.set_deadline(Connection::Clock::now() + connection.options().load_timeout);
-    const auto reader = (connection.stub().*method)(&context, request);
+    const auto context = connection.NewContext(
+        follow ? std::nullopt : std::optional(connection.options().load_timeout));
+    const auto reader = (connection.stub().*method)(context.get(), request);
     absl::Status received;
     bool resumable = true;
     for (Response response; received.ok() && reader->Read(&response);) {
@@ -56,10 +55,10 @@ absl::Status ReadStream(Connection& connection,
       received = receive(response);
       resumable = resume(response);
     }
-    if (!received.ok()) context.TryCancel();
+    if (!received.ok()) context->TryCancel();
     const grpc::Status finished = reader->Finish();
     RETURN_IF_ERROR(received);
-    again = retries.Again(finished) && resumable;
+    again = retries.Again(finished, *context) && resumable;
   }
   return retries.status();
 }
@@ -109,9 +108,16 @@ absl::Status SendSplit(Connection& connection, const Request& whole, const Colum
 }  // namespace
 
 Client::Client(const std::string& address, const ClientOptions& options)
-    : connection_(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                            Connection::ChannelArguments()),
-                  address, options) {}
+    : connection_(*Connection::MakeChannel(address, {}), address, options) {}
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& address,
+                                                        const Credentials& credentials,
+                                                        const ClientOptions& options) {
+  ASSIGN_OR_RETURN(const auto channel, Connection::MakeChannel(address, credentials));
+  auto client = std::make_unique<Client>(channel, options, address);
+  RETURN_IF_ERROR(client->connection_.UseToken(credentials));
+  return client;
+}
 
 absl::StatusOr<v1::LookupResponse> Client::Lookup(const v1::LookupRequest& request) {
   ColumnPointers columns = Pointers(request.keys());
@@ -186,9 +192,8 @@ absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, Bat
   Connection::Retries retries(connection_);
   v1::UpsertResponse whole;
   for (bool again = true; again;) {
-    grpc::ClientContext context;
-    context.set_deadline(Connection::Clock::now() + connection_.options().load_timeout);
-    const auto stream = connection_.stub().UpsertStream(&context);
+    const auto context = connection_.NewContext(connection_.options().load_timeout);
+    const auto stream = connection_.stub().UpsertStream(context.get());
     v1::UpsertStreamRequest step;
     *step.mutable_options() = options;
     // Once the stream is closed, Finish has the reason.
@@ -201,7 +206,7 @@ absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, Bat
       return open ? absl::OkStatus() : absl::CancelledError();
     });
     if (open && !sent.ok()) {
-      context.TryCancel();
+      context->TryCancel();
       stream->Finish();
       return sent;
     }
@@ -213,7 +218,7 @@ absl::StatusOr<v1::UpsertResponse> Client::Upsert(v1::UpsertOptions options, Bat
       whole.mutable_rejects()->MergeFrom(part.rejects());
       whole.mutable_report()->Swap(part.mutable_report());
     }
-    again = retries.Again(stream->Finish());
+    again = retries.Again(stream->Finish(), *context);
   }
   RETURN_IF_ERROR(retries.status());
   return whole;
@@ -316,6 +321,20 @@ absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() {
 
 absl::StatusOr<v1::VerifyResponse> Client::Verify(const v1::VerifyRequest& request) {
   return Call(connection_, &Stub::Verify, request, connection_.options().load_timeout);
+}
+
+absl::StatusOr<v1::CreateBackupResponse> Client::CreateBackup(
+    const v1::CreateBackupRequest& request) {
+  return Call(connection_, &Stub::CreateBackup, request, connection_.options().load_timeout);
+}
+
+absl::StatusOr<v1::ResumeKeysResponse> Client::ResumeKeys(const v1::ResumeKeysRequest& request) {
+  return Call(connection_, &Stub::ResumeKeys, request, connection_.options().load_timeout);
+}
+
+absl::StatusOr<v1::EraseResponse> Client::Erase(v1::EraseRequest request) {
+  EnsureId(*request.mutable_load());
+  return Call(connection_, &Stub::Erase, request, connection_.options().load_timeout);
 }
 
 }  // namespace dimkey

@@ -9,8 +9,8 @@
 namespace dimkey {
 
 // Requests and errors are as proto/dimkey/v1 describes them. Every call has a deadline, and is
-// retried while the server is unavailable. A load that is given no id gets one, so that a retry
-// applies and logs it once. Thread-safe.
+// retried while the server is unavailable or overloaded. A load that is given no id gets one, so
+// that a retry applies and logs it once. Thread-safe.
 class Client {
  public:
   template <typename Message>
@@ -19,11 +19,15 @@ class Client {
   // For a retry it is called again.
   using BatchSource = absl::FunctionRef<absl::Status(absl::FunctionRef<absl::Status(v1::Batch)>)>;
 
-  // Connects to HOST:PORT at the first call.
+  // Each connects to HOST:PORT at the first call; the second in plaintext and with no token.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address,
+                                                         const Credentials& credentials,
+                                                         const ClientOptions& options = {});
   explicit Client(const std::string& address, const ClientOptions& options = {});
   // `channel` should have Connection::ChannelArguments.
-  Client(const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options)
-      : connection_(channel, "the given channel", options) {}
+  Client(const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options,
+         std::string name = "the given channel")
+      : connection_(channel, std::move(name), options) {}
 
   // These take any number of rows, and send them as several batches at a time. Each batch sees one
   // committed state, and the revision in the reply is the highest of those.
@@ -62,6 +66,9 @@ class Client {
   absl::StatusOr<v1::GetHistoryResponse> GetHistory(const v1::GetHistoryRequest& request);
   absl::StatusOr<v1::GetStatusResponse> GetStatus();
   absl::StatusOr<v1::VerifyResponse> Verify(const v1::VerifyRequest& request);
+  absl::StatusOr<v1::CreateBackupResponse> CreateBackup(const v1::CreateBackupRequest& request);
+  absl::StatusOr<v1::ResumeKeysResponse> ResumeKeys(const v1::ResumeKeysRequest& request);
+  absl::StatusOr<v1::EraseResponse> Erase(v1::EraseRequest request);
 
   // For a Pipeline.
   Connection& connection() { return connection_; }

@@ -1,11 +1,93 @@
 #include "client/connection.h"
 
 #include <algorithm>
+#include <random>
 #include <thread>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "core/address.h"
 #include "core/limits.h"
+#include "core/small_file.h"
 
 namespace dimkey {
+namespace {
+
+using std::chrono::milliseconds;
+
+// How long an overloaded server asks for.
+std::optional<milliseconds> PushbackOf(const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find(kPushbackHeader);
+  uint32_t time = 0;
+  if (found == trailers.end() ||
+      !absl::SimpleAtoi({found->second.data(), found->second.size()}, &time)) {
+    return std::nullopt;
+  }
+  return milliseconds(time);
+}
+
+absl::StatusOr<std::string> ReadPem(const std::string& path, const char* label) {
+  if (path.empty()) return "";
+  ASSIGN_OR_RETURN(std::string pem, ReadSmallFile(path));
+  if (absl::StrContains(pem, absl::StrCat(label, "-----"))) return pem;
+  return Invalid(Printable(path), " has no ", absl::AsciiStrToLower(label), " in PEM");
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::MakeChannel(
+    const std::string& address, const Credentials& credentials) {
+  // gRPC shuts down with its last channel, which after a write that had to wait takes ten seconds.
+  static std::once_flag kept_running;
+  std::call_once(kept_running, grpc_init);
+  if (credentials.cert_file.empty() != credentials.key_file.empty()) {
+    return Invalid("--tls-cert and --tls-key go together");
+  }
+  if (credentials.tls || !credentials.ca_file.empty() || !credentials.cert_file.empty()) {
+    grpc::SslCredentialsOptions tls;
+    ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(credentials.ca_file, "CERTIFICATE"));
+    ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(credentials.cert_file, "CERTIFICATE"));
+    ASSIGN_OR_RETURN(tls.pem_private_key, ReadPem(credentials.key_file, "PRIVATE KEY"));
+    return grpc::CreateCustomChannel(address, grpc::SslCredentials(tls), ChannelArguments());
+  }
+  if ((!credentials.token.empty() || !credentials.token_file.empty()) && !IsLoopback(address)) {
+    return Invalid("the token would travel to ", Printable(address),
+                   " in plaintext; give --tls or --tls-ca");
+  }
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), ChannelArguments());
+}
+
+absl::Status Connection::UseToken(const Credentials& credentials) {
+  token_file_ = credentials.token_file;
+  if (!token_file_.empty()) return ReadTokenFile();
+  return credentials.token.empty() ? absl::OkStatus() : SetToken(credentials.token, "the token");
+}
+
+absl::Status Connection::ReadTokenFile() {
+  ASSIGN_OR_RETURN(const std::string token, ReadSmallFile(token_file_));
+  return SetToken(token, Printable(token_file_));
+}
+
+// gRPC ends the program if a header has other bytes.
+absl::Status Connection::SetToken(string_view token, string_view source) {
+  token = absl::StripAsciiWhitespace(token);
+  if (token.empty() || !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
+    return Invalid(source, " should be one word of ASCII: the token and nothing else");
+  }
+  const std::lock_guard lock(mutex_);
+  authorization_ = absl::StrCat("Bearer ", token);
+  return absl::OkStatus();
+}
+
+std::unique_ptr<grpc::ClientContext> Connection::NewContext(std::optional<milliseconds> timeout) {
+  auto context = std::make_unique<grpc::ClientContext>();
+  if (timeout) context->set_deadline(Clock::now() + *timeout);
+  const std::lock_guard lock(mutex_);
+  if (!authorization_.empty()) context->AddMetadata("authorization", authorization_);
+  return context;
+}
 
 grpc::ChannelArguments Connection::ChannelArguments() {
   grpc::ChannelArguments arguments;
@@ -26,23 +108,50 @@ grpc::ChannelArguments Connection::ChannelArguments() {
 void Connection::Retries::Progressed() {
   connection_.reached_ = true;
   failing_since_.reset();
+  reread_token_ = false;
 }
 
-bool Connection::Retries::Again(const grpc::Status& outcome) {
+bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientContext& context) {
   status_ = {static_cast<absl::StatusCode>(outcome.error_code()), outcome.error_message()};
-  if (!absl::IsUnavailable(status_)) {
+  if (absl::IsUnauthenticated(status_) && !connection_.token_file_.empty() &&
+      !std::exchange(reread_token_, true)) {
+    return connection_.ReadTokenFile().ok();
+  }
+  if (absl::IsCancelled(status_)) {
+    status_ =
+        Within("the server ended the call, as it does after --stall-seconds of silence", status_);
+  }
+  const std::optional<milliseconds> pushback =
+      absl::IsResourceExhausted(status_) ? PushbackOf(context) : std::nullopt;
+  if (pushback) connection_.reached_ = true;
+  if (!pushback && !absl::IsUnavailable(status_)) {
     Progressed();
     return false;
   }
-  constexpr std::chrono::milliseconds kSecondLong(1000);
+  constexpr milliseconds kSecondLong(1000);
   const auto retry_for = connection_.options_.retry_for;
   const auto patience = connection_.reached_ ? retry_for : std::min(retry_for, kSecondLong);
   if (!failing_since_) failing_since_ = Clock::now();
   if (Clock::now() - *failing_since_ >= patience) {
-    status_ = Within("no dimkeyd answers at " + connection_.name_, status_);
+    if (pushback) return false;
+    // With the wrong kind of connection, gRPC sees only that it closed.
+    const bool refused = connection_.reached_ || absl::StrContains(status_.message(), "refused");
+    status_ = absl::UnavailableError(
+        absl::StrCat("no dimkeyd answers at ", connection_.name_, ": ", status_.message(),
+                     refused ? "" : "; if one is there, check the --tls options"));
     return false;
   }
-  std::this_thread::sleep_for(pause_);
+  // At random, so that those who were refused together do not come back together.
+  const milliseconds pause =
+      pushback ? *pushback + pause_ * (std::random_device()() % 200) / 100 : pause_;
+  const Clock::time_point until = Clock::now() + std::min<milliseconds>(pause, patience);
+  // A channel that nobody waits on sees only every five seconds that its server is back.
+  if (grpc::Channel& channel = *connection_.channel_;
+      channel.GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    channel.WaitForConnected(until);
+  } else {
+    std::this_thread::sleep_until(until);
+  }
   pause_ = std::min(pause_ * 2, kSecondLong / 2);
   return true;
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "core/base.h"
@@ -18,11 +19,22 @@ struct ClientOptions {
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   // The same for a call that may read or write a whole dimension. Following has no deadline.
   std::chrono::milliseconds load_timeout = std::chrono::hours(6);
-  // How long to go on retrying while the server is unavailable, as during a restart. A server that
-  // has never answered gets at most a second.
+  // How long to go on retrying while the server is overloaded, or unavailable as during a restart.
+  // A server that has never answered gets at most a second.
   std::chrono::milliseconds retry_for = std::chrono::seconds(60);
   size_t batch_rows = 10'000;
   size_t batches_in_flight = 8;
+};
+
+// How to reach a dimkeyd and prove who calls. The files are PEM, but for the token's.
+struct Credentials {
+  bool tls = false;     // Implied by any of the next three.
+  std::string ca_file;  // Signs the server's certificate. Default: the system's roots.
+  std::string cert_file;
+  std::string key_file;
+  std::string token;
+  // In place of `token`. It is read again if the server refuses what it had.
+  std::string token_file;
 };
 
 // Thread-safe.
@@ -34,9 +46,22 @@ class Connection {
   // What a channel needs to carry the service's largest messages and to notice a lost server.
   static grpc::ChannelArguments ChannelArguments();
 
+  // A channel to HOST:PORT. Fails rather than send a token in plaintext beyond loopback.
+  static absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
+                                                                    const Credentials& credentials);
+
   // `name` says in errors where the channel leads.
   Connection(const std::shared_ptr<grpc::Channel>& channel, std::string name, ClientOptions options)
-      : stub_(v1::DimkeyService::NewStub(channel)), name_(std::move(name)), options_(options) {}
+      : channel_(channel),
+        stub_(v1::DimkeyService::NewStub(channel)),
+        name_(std::move(name)),
+        options_(options) {}
+
+  // Every later call carries the token of `credentials`, if they have one.
+  // REQUIRES: the channel was made with them, and no call runs.
+  absl::Status UseToken(const Credentials& credentials);
+  // For one attempt at a call. Without a timeout it has no deadline.
+  std::unique_ptr<grpc::ClientContext> NewContext(std::optional<std::chrono::milliseconds> timeout);
 
   Stub& stub() const { return *stub_; }
   const ClientOptions& options() const { return options_; }
@@ -48,7 +73,7 @@ class Connection {
 
     // Takes an attempt's outcome. Returns true, after a pause, if another should follow; otherwise
     // status() is the call's.
-    bool Again(const grpc::Status& outcome);
+    bool Again(const grpc::Status& outcome, const grpc::ClientContext& context);
     // The server answered, so a later failure is a new outage.
     void Progressed();
     const absl::Status& status() const { return status_; }
@@ -57,14 +82,22 @@ class Connection {
     Connection& connection_;
     std::optional<Clock::time_point> failing_since_;
     std::chrono::milliseconds pause_{10};
+    bool reread_token_ = false;
     absl::Status status_;
   };
 
  private:
+  absl::Status ReadTokenFile();
+  absl::Status SetToken(string_view token, string_view source);
+
+  std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<Stub> stub_;
   std::string name_;
   ClientOptions options_;
   std::atomic<bool> reached_{false};
+  std::string token_file_;
+  std::mutex mutex_;
+  std::string authorization_;
 };
 
 }  // namespace dimkey

@@ -44,7 +44,7 @@ class Pipeline {
     const std::unique_ptr<Call> call = std::move(calls_.front());
     calls_.pop_front();
     Connection::Retries retries(connection_);
-    for (Await(*call); retries.Again(call->status); Await(*call)) Start(*call);
+    for (Await(*call); retries.Again(call->status, *call->context); Await(*call)) Start(*call);
     RETURN_IF_ERROR(retries.status());
     if (store_id_.empty()) store_id_ = call->response.store_id();
     if (store_id_ != call->response.store_id()) {
@@ -66,8 +66,7 @@ class Pipeline {
   void Start(Call& call) {
     call.done = false;
     call.reader.reset();
-    call.context = std::make_unique<grpc::ClientContext>();
-    call.context->set_deadline(Connection::Clock::now() + connection_.options().timeout);
+    call.context = connection_.NewContext(connection_.options().timeout);
     if constexpr (kIsLookup) {
       call.reader = connection_.stub().AsyncLookup(call.context.get(), call.request, &queue_);
     } else {

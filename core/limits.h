@@ -32,4 +32,7 @@ inline constexpr size_t kMaxSchemaBytes = size_t{4} << 20;
 // Streams that follow the garbage log or a dimension at one time. Each holds a server thread.
 inline constexpr size_t kMaxFollowers = 64;
 
+// Trailing metadata that marks a RESOURCE_EXHAUSTED as overload, and says how long to wait.
+inline constexpr char kPushbackHeader[] = "grpc-retry-pushback-ms";
+
 }  // namespace dimkey

@@ -1,6 +1,6 @@
 set(out ${CMAKE_CURRENT_BINARY_DIR})
-set(names v1/schema v1/column v1/lookup v1/watermark v1/load v1/garbage v1/export v1/service
-          disk/delta disk/disk)
+set(names v1/schema v1/column v1/lookup v1/watermark v1/load v1/garbage v1/export v1/admin
+          v1/service disk/delta disk/disk)
 list(TRANSFORM names PREPEND dimkey/)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM names PREPEND ${out}/)

@@ -6,12 +6,15 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <fstream>
-#include <optional>
-#include <regex>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "core/address.h"
 #include "core/program.h"
 #include "core/schema_yaml.h"
+#include "core/small_file.h"
+#include "server/health.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -20,31 +23,45 @@ namespace {
 
 struct DaemonFlags {
   ServerOptions server;
+  std::string data = "dimkey-data";
+  std::string backup_directory;
   std::string metrics_listen = "127.0.0.1:9411";
+  std::string health_listen;
   std::string schema;
+  std::string log_level = "info";
+  int garbage_days = static_cast<int>(GarbageRetention().age / kDay);
+  int stall_seconds = 600;
   bool insecure = false;
 };
 
-absl::Status CheckAddress(const std::string& address, bool insecure) {
-  std::smatch parts;
-  if (!std::regex_match(address, parts, std::regex(R"((.+):(\d{1,5}))")) ||
-      std::stoi(parts[2]) > 65535) {
+absl::Status CheckAddress(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
     return Invalid(address, " is not HOST:PORT");
   }
-  if (insecure ||
-      std::regex_match(parts.str(1), std::regex(R"(localhost|\[::1\]|127(\.\d+){3})"))) {
+  return absl::OkStatus();
+}
+
+absl::Status CheckExposure(const DaemonFlags& flags) {
+  const ServerOptions& server = flags.server;
+  const bool encrypted = !server.tls.certificate.empty();
+  const bool guarded = !server.token_file.empty() || !server.tls.client_ca.empty();
+  if (flags.insecure || IsLoopback(server.listen) || (encrypted && guarded)) {
     return absl::OkStatus();
   }
-  return Invalid(address,
-                 " is not loopback, and anyone who reaches it could read and change every ",
-                 "dimension; give --insecure if the network is what protects it");
+  return Invalid(server.listen, " is not loopback, so it needs ",
+                 encrypted ? "" : "--tls-cert and --tls-key", encrypted || guarded ? "" : ", and ",
+                 guarded ? "" : "--tokens or --tls-client-ca",
+                 "; give --insecure if the network is what protects it");
 }
 
 absl::Status Serve(DaemonFlags& flags) {
-  RETURN_IF_ERROR(CheckAddress(flags.server.listen, flags.insecure));
+  RETURN_IF_ERROR(CheckAddress(flags.server.listen));
+  RETURN_IF_ERROR(CheckExposure(flags));
   if (!flags.schema.empty()) {
-    std::ifstream file(flags.schema, std::ios::binary);
-    const std::string text(std::istreambuf_iterator<char>(file), {});
+    ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(flags.schema));
     ASSIGN_OR_RETURN(flags.server.schema, ParseSchemaYaml(text, flags.schema));
   }
   // Every thread inherits the mask, so that only sigwait gets these.
@@ -55,80 +72,127 @@ absl::Status Serve(DaemonFlags& flags) {
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   umask(0077);
+  grpc_init();  // Never undone: shutting gRPC down can take ten seconds.
 
+  std::unique_ptr<HealthPort> health;
+  if (!flags.health_listen.empty()) {
+    RETURN_IF_ERROR(CheckAddress(flags.health_listen));
+    ASSIGN_OR_RETURN(health, HealthPort::Start(flags.health_listen));
+  }
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
 
-  std::optional<prometheus::Exposer> exposer;
+  // Never destroyed: its web server takes two seconds to stop.
+  static prometheus::Exposer* exposer = nullptr;
   try {
-    exposer.emplace(flags.metrics_listen);
+    exposer = new prometheus::Exposer(flags.metrics_listen);
   } catch (const std::exception&) {
     return Invalid("cannot serve metrics on ", flags.metrics_listen, "; is the port in use?");
   }
   exposer->RegisterCollectable(server->metrics());
+  if (health) health->SetServing(true);
   spdlog::logger& log = *flags.server.logger;
   Log(log, spdlog::level::info, "serving",
       {{"version", DIMKEY_VERSION},
-       {"data", flags.server.store.directory.string()},
+       {"data", flags.data},
        {"port", static_cast<uint64_t>(server->port())},
+       {"health_port", static_cast<uint64_t>(health ? health->port() : 0)},
        {"metrics_port", static_cast<uint64_t>(exposer->GetListeningPorts()[0])}});
   int received = 0;
   sigwait(&stop, &received);
+  if (health) health->SetServing(false);
+  exposer->RemoveCollectable(server->metrics());  // Waits for a scrape that is under way.
   Log(log, spdlog::level::info, "stopping", {{"signal", static_cast<uint64_t>(received)}});
   return absl::OkStatus();
 }
 
-int Main(int argc, char** argv) {
-  DaemonFlags flags;
-  StoreOptions& store = flags.server.store;
-  std::string directory = "dimkey-data";
-  flags.server.listen = "127.0.0.1:7411";
-  int garbage_days = static_cast<int>(store.garbage.age / kDay);
-  std::string level = "info";
-
-  CLI::App app("Serves surrogate keys over gRPC from one data directory.", "dimkeyd");
-  app.footer("Example:\n  dimkeyd --data /var/lib/dimkey --schema schema.yaml --cache-memory 8G");
-  app.set_version_flag("--version", DIMKEY_VERSION);
-  app.add_option("--data", directory, "The data directory")
-      ->type_name("DIR")
-      ->capture_default_str();
-  app.add_option("--listen", flags.server.listen, "For gRPC")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--metrics-listen", flags.metrics_listen, "For Prometheus, at /metrics")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_option("--schema", flags.schema, "A schema to apply at start")->check(CLI::ExistingFile);
-  const auto size = CLI::AsSizeValue(/*kb_is_1000=*/false).description("");
-  app.add_option("--cache-memory", store.cache_bytes, "Memory for key indexes (default 2G)")
-      ->type_name("SIZE")
-      ->transform(size);
-  app.add_option("--garbage-size", store.garbage.bytes, "The most garbage to keep (default 1G)")
-      ->type_name("SIZE")
-      ->transform(size);
-  app.add_option("--garbage-days", garbage_days, "The longest to keep garbage")
-      ->check(CLI::Range(1, 36500))
-      ->capture_default_str();
-  app.add_option("--log-level", level, "Logs are JSON lines on standard error")
+void Declare(CLI::App& app, DaemonFlags& flags) {
+  ServerOptions& server = flags.server;
+  app.option_defaults()->take_last();
+  const auto text = [&](const char* name, const char* type, std::string& to, const char* help) {
+    // An empty value is mostly a shell variable that was not set, and would turn a guard off.
+    return app.add_option(name, to, help)
+        ->type_name(type)
+        ->capture_default_str()
+        ->check([](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
+  };
+  const auto size = [&](const char* name, auto& to, const char* help) {
+    return app.add_option(name, to, help)
+        ->type_name("SIZE")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+  };
+  const auto number = [&](const char* name, auto& to, int most, const char* help) {
+    app.add_option(name, to, help)->check(CLI::Range(1, most))->capture_default_str();
+  };
+  text("--data", "DIR", flags.data, "The data directory");
+  text("--schema", "FILE", flags.schema, "A schema to apply at start")->check(CLI::ExistingFile);
+  text("--backup-dir", "DIR", flags.backup_directory, "Callers' backups go below this");
+  text("--listen", "HOST:PORT", server.listen, "For gRPC");
+  text("--metrics-listen", "HOST:PORT", flags.metrics_listen, "For Prometheus, at /metrics");
+  text("--health-listen", "HOST:PORT", flags.health_listen, "For plaintext gRPC health checks");
+  CLI::Option* cert = text("--tls-cert", "FILE", server.tls.certificate, "The certificate chain");
+  cert->needs(text("--tls-key", "FILE", server.tls.key, "Its private key")->needs(cert));
+  text("--tls-client-ca", "FILE", server.tls.client_ca, "Callers need a certificate from this CA")
+      ->needs(cert);
+  text("--tokens", "FILE", server.token_file, "Lines of NAME ROLE[,ROLE] TOKEN");
+  app.add_flag("--insecure", flags.insecure,
+               "Allow --listen beyond loopback without TLS and credentials");
+  size("--cache-memory", server.store.cache_bytes, "Memory for key indexes (default 2G)");
+  size("--request-memory", server.limits.request_bytes, "Memory for requests (default 512M)");
+  number("--max-calls", server.limits.calls, 10'000, "Calls in progress; more are told to wait");
+  number("--stall-seconds", flags.stall_seconds, 1'000'000,
+         "Cancel a call whose caller is silent this long");
+  size("--garbage-size", server.store.garbage.bytes, "The most garbage to keep (default 1G)");
+  number("--garbage-days", flags.garbage_days, 36500, "The longest to keep garbage");
+  app.add_option("--log-level", flags.log_level, "Logs are JSON lines on standard error")
       ->check(CLI::IsMember({"info", "error"}))
       ->capture_default_str();
-  app.add_flag("--insecure", flags.insecure,
-               "Allow --listen beyond loopback, with no authentication");
+}
+
+// The environment's flags, then the command line's, last first as CLI11 wants them. CLI11 can read
+// the environment itself, but some of its releases skip a value that is wrong.
+std::vector<std::string> Arguments(CLI::App& app, int argc, char** argv) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  std::reverse(arguments.begin(), arguments.end());
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string& name = option->get_lnames()[0];
+    if (name == "help" || name == "version") continue;
+    const std::string variable =
+        "DIMKEYD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));
+    const char* value = std::getenv(variable.c_str());
+    if (value != nullptr && *value != 0) arguments.push_back(absl::StrCat("--", name, "=", value));
+  }
+  return arguments;
+}
+
+int Main(int argc, char** argv) {
+  DaemonFlags flags;
+  ServerOptions& server = flags.server;
+  server.listen = "127.0.0.1:7411";
+  CLI::App app("Serves surrogate keys over gRPC from one data directory.", "dimkeyd");
+  app.footer(
+      "Every flag can come from the environment: --cache-memory is DIMKEYD_CACHE_MEMORY.\n\n"
+      "Example:\n  dimkeyd --data /var/lib/dimkey --schema schema.yaml --cache-memory 8G");
+  app.set_version_flag("--version", DIMKEY_VERSION);
+  Declare(app, flags);
   try {
-    app.parse(argc, argv);
+    app.parse(Arguments(app, argc, argv));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  store.directory = directory;
-  store.garbage.age = garbage_days * kDay;
-  flags.server.logger = MakeLogger(spdlog::level::from_str(level));
+  server.store.directory = flags.data;
+  server.store.garbage.age = flags.garbage_days * kDay;
+  server.backup_directory = flags.backup_directory;
+  server.limits.stall_timeout = std::chrono::seconds(flags.stall_seconds);
+  server.logger = MakeLogger(spdlog::level::from_str(flags.log_level));
 
   const absl::Status status = Serve(flags);
   if (status.ok()) {
-    Log(*flags.server.logger, spdlog::level::info, "stopped", {});
+    Log(*server.logger, spdlog::level::info, "stopped", {});
     return 0;
   }
-  Log(*flags.server.logger, spdlog::level::err, "start_failed", {{"error", status.message()}});
+  Log(*server.logger, spdlog::level::err, "start_failed",
+      {{"code", absl::StatusCodeToString(status.code())}, {"error", status.message()}});
   return 1;
 }
 

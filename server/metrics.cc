@@ -3,6 +3,8 @@
 #include <prometheus/gauge.h>
 
 #include "core/display.h"
+#include "server/tls.h"
+#include "storage/garbage_report.h"
 
 namespace dimkey {
 namespace {
@@ -14,8 +16,11 @@ prometheus::Family<prometheus::Counter>& AddCounter(prometheus::Registry& regist
 
 }  // namespace
 
-Metrics::Metrics(const Store& store)
+Metrics::Metrics(Store& store, const Backups& backups, const ServerOptions& options)
     : store_(store),
+      backups_(backups),
+      store_options_(options.store),
+      tls_(options.tls),
       lookups_(AddCounter(registry_, "dimkey_lookups_total", "Business keys looked up.")),
       misses_(AddCounter(registry_, "dimkey_misses_total", "Lookups logged as garbage.")),
       upserts_(
@@ -31,6 +36,11 @@ Metrics::Metrics(const Store& store)
   for (int i = 0; i < service.method_count(); ++i) {
     const std::string name(service.method(i)->name());
     latency_[name] = &latency.Add({{"method", name}}, buckets);
+    // rate() cannot see a series' first increment, and these are alerted on.
+    for (const char* code :
+         {"INTERNAL", "DATA_LOSS", "RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "PERMISSION_DENIED"}) {
+      failures_.Add({{"method", name}, {"code", code}});
+    }
   }
   Declare(store.catalog()->schema());
 }
@@ -86,13 +96,51 @@ void Metrics::CountUpsert(const v1::Load& load) {
   }
 }
 
-void Metrics::ObserveCall(string_view method, std::chrono::steady_clock::duration time,
-                          const absl::Status& status) {
-  latency_.at(method)->Observe(std::chrono::duration<double>(time).count());
-  if (status.ok()) return;
-  failures_
-      .Add({{"method", std::string(method)}, {"code", absl::StatusCodeToString(status.code())}})
+void Metrics::ObserveTime(string_view method, std::chrono::steady_clock::time_point start) {
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  latency_.at(method)->Observe(time.count());
+}
+
+void Metrics::CountFailure(string_view method, absl::StatusCode code) {
+  failures_.Add({{"method", std::string(method)}, {"code", absl::StatusCodeToString(code)}})
       .Increment();
+}
+
+void Metrics::CountGarbage() const {
+  const auto start = std::chrono::steady_clock::now();
+  v1::ReportGarbageRequest request;
+  request.set_limit(1);
+  // Failing, as on a full disk, leaves the last figures.
+  ReportGarbage(*store_.catalog(), store_.garbage(), request,
+                [&](v1::ReportGarbageResponse& report) {
+                  report.clear_groups();
+                  const std::lock_guard lock(tallies_mutex_);
+                  tallies_ = report;
+                  return absl::OkStatus();
+                })
+      .IgnoreError();
+  const auto end = std::chrono::steady_clock::now();
+  const std::lock_guard lock(tallies_mutex_);
+  // The report reads every total, so a slow one gets at most a twentieth of a core.
+  if (end - start > std::chrono::milliseconds(100)) next_count_ = end + 19 * (end - start);
+}
+
+std::optional<v1::ReportGarbageResponse> Metrics::Tallies() const {
+  std::unique_lock lock(tallies_mutex_);
+  const bool idle = !counting_.valid() ||
+                    counting_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  if (idle && std::chrono::steady_clock::now() >= next_count_) {
+    const std::shared_future<void> counting = counting_ =
+        std::async(std::launch::async, &Metrics::CountGarbage, this);
+    lock.unlock();
+    counting.wait_for(std::chrono::seconds(2));
+    lock.lock();
+  }
+  return tallies_;
+}
+
+void Metrics::Stop() {
+  if (counting_.valid()) counting_.wait();
 }
 
 std::vector<prometheus::MetricFamily> Metrics::Collect() const {
@@ -112,10 +160,49 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
   by_dimension("dimkey_members", "Members of a dimension.", &Status::members);
   by_dimension("dimkey_inferred_members", "Placeholders that await their rows.", &Status::inferred);
   by_dimension("dimkey_index_bytes", "Memory of a key index; 0 if on disk.", &Status::index_bytes);
+  by_dimension("dimkey_keys_held", "1 if a restored dimension issues no key yet.",
+               &Status::keys_held);
+  auto& last_load =
+      gauge("dimkey_last_load_timestamp_seconds", "When a dimension's last upsert or import was.");
+  for (const Status& d : status.dimensions()) {
+    if (!d.has_last_load()) continue;
+    last_load.Add({{"dimension", d.name()}}).Set(static_cast<double>(d.last_load().seconds()));
+  }
+  if (const std::optional<v1::ReportGarbageResponse> report = Tallies()) {
+    const auto open = [&](const Status& d) {
+      for (const v1::GarbageTally& tally : report->tallies()) {
+        if (tally.dimension() == d.name() && tally.status() == v1::GARBAGE_STATUS_OPEN)
+          return tally;
+      }
+      return v1::GarbageTally();
+    };
+    by_dimension("dimkey_garbage_open_values", "Values whose status is open.",
+                 [&](const Status& d) { return open(d).groups(); });
+    by_dimension("dimkey_garbage_open_records", "Misses of the open values.",
+                 [&](const Status& d) { return open(d).count(); });
+  }
+
+  const auto single = [&](const char* name, const char* help, auto value) {
+    gauge(name, help).Add({}).Set(static_cast<double>(value));
+  };
+  single("dimkey_cache_limit_bytes", "Memory allowed for key indexes.", store_options_.cache_bytes);
+  uint64_t stored = 0;
+  for (const char* part : Store::kParts) stored += BytesBelow(store_options_.directory / part);
+  single("dimkey_storage_bytes", "Size of the store's files.", stored);
+  std::error_code error;
+  const std::filesystem::space_info disk = std::filesystem::space(store_options_.directory, error);
+  if (!error) single("dimkey_disk_free_bytes", "Free space on the store's disk.", disk.available);
+  if (backups_.enabled()) {
+    single("dimkey_last_backup_timestamp_seconds", "When the last backup was; 0 if none.",
+           backups_.latest_time());
+  }
+  if (!tls_.certificate.empty()) {
+    single("dimkey_tls_certificate_expiry_timestamp_seconds",
+           "When the certificate expires; 0 if its files are unusable.",
+           CertificateExpiry(tls_).value_or(0));
+  }
   const v1::GarbageLogStatus& garbage = status.garbage();
-  gauge("dimkey_garbage_bytes", "Size of the garbage log.")
-      .Add({})
-      .Set(static_cast<double>(garbage.bytes()));
+  single("dimkey_garbage_bytes", "Size of the garbage log.", garbage.bytes());
   AddCounter(now, "dimkey_garbage_trimmed_total",
              "Garbage records trimmed since the store was made.")
       .Add({})

@@ -4,6 +4,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/support/channel_arguments.h>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 
@@ -20,10 +21,32 @@ class logger;
 
 namespace dimkey {
 
+inline constexpr char kServiceName[] = "dimkey.v1.DimkeyService";
+
+// PEM files. Without a certificate the port is plaintext.
+struct TlsFiles {
+  std::string certificate;
+  std::string key;
+  std::string client_ca;  // If set, every caller needs a certificate that it signed.
+};
+
+// Past the first two, callers are told to come back later.
+struct CallLimits {
+  size_t calls = 512;  // In progress. Each holds a thread.
+  // For parsed requests. As much again may be on its way in.
+  size_t request_bytes = size_t{512} << 20;
+  // A call whose caller neither sends nor reads for this long is cancelled. Zero is for ever.
+  std::chrono::milliseconds stall_timeout{0};
+};
+
 struct ServerOptions {
   StoreOptions store;
   // HOST:PORT, where port 0 is any free one. If empty, only InProcessChannel reaches the service.
   std::string listen;
+  TlsFiles tls;
+  std::string token_file;                  // If empty, no token is asked for.
+  std::filesystem::path backup_directory;  // If empty, backups are refused.
+  CallLimits limits;
   std::optional<v1::Schema> schema;        // Applied before the first call.
   std::shared_ptr<spdlog::logger> logger;  // If null, nothing is logged.
 };

@@ -16,6 +16,7 @@ struct SortableEntry {
 };
 
 std::vector<SortableEntry> SortEntries(const std::vector<Entry>& entries) {
+  if (entries.empty()) return {};
   string_view common = entries[0].key();
   for (const Entry entry : entries) {
     const string_view key = entry.key();
@@ -55,12 +56,15 @@ Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, cons
 
 ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
                      const v1::LoadInfo& load, std::shared_ptr<const DimensionSpec> spec)
-    : spec_(std::move(spec)), spool_(database.scratch_directory()) {
+    : spec_(std::move(spec)),
+      highest_before_(view.stored().highest_key()),
+      spool_(database.scratch_directory()) {
   if (!spec_) spec_ = view.state().spec;
   state() = view.stored();
   state().set_revision(view.stored().revision() + 1);
   state().set_clock(std::max(Now(), view.stored().clock() + 1));
   state().set_next_block(std::max<uint64_t>(state().next_block(), 1));
+  if (BringsRows(kind)) state().set_loaded_at(clock());
   commit_.set_first_block(state().next_block());
   *commit_.mutable_load() = MakeLoad(kind, spec_->name(), load, revision(), clock());
 }
@@ -163,6 +167,12 @@ absl::Status ChangeSet::SpoolBlocks() {
 }
 
 absl::Status ChangeSet::Finish() {
+  if (state().keys_held() && state().highest_key() != highest_before_ &&
+      commit_.load().kind() != v1::LOAD_KIND_IMPORT) {
+    return Refused(spec_->name(), " needs a new key, but the store was restored from a backup and ",
+                   "the warehouse may have later ones; run dimkey resume with --highest ",
+                   spec_->name(), "=KEY or --gap N");
+  }
   if (chunk_.size() > block_starts_.back()) CloseBlock();
   std::sort(forgotten_.begin(), forgotten_.end());
   return SpoolBlocks();
@@ -203,7 +213,7 @@ void ChangeSet::AddTo(Transaction& transaction) const {
     transaction.edits.push_back({Family::kLog, keys::Snapshots(id) + undone, std::nullopt});
     transaction.edits.push_back({Family::kLog, keys::Undone(id) + undone, ""});
   }
-  if (heads_.empty()) return;
+  if (heads_.empty() && forgotten_.empty()) return;
   transaction.bulk.push_back({Family::kLog, block_bytes_, [this, id](SortedEdits::Sink sink) {
                                 uint64_t number = commit_.first_block();
                                 for (const string_view block : blocks_) {

@@ -40,10 +40,10 @@ class ChangeSet {
   absl::Status PutWhole(string_view key, Head old, const Member& member,
                         std::span<const Restatement> restatements = {});
   absl::Status PutAlias(string_view key, Head old, Row spelling, string_view member_key);
-  // Drops the head under a key that no longer normalises to itself.
+  // Drops the head under a key that is erased, or no longer normalises to itself.
   void Forget(string_view key, Head head);
 
-  // Ends the puts.
+  // Ends the puts. FAILED_PRECONDITION if they took keys that the dimension holds.
   absl::Status Finish();
 
   // REQUIRES, from here on: Finish.
@@ -53,6 +53,9 @@ class ChangeSet {
   const std::vector<Entry>& heads() const { return heads_; }
   size_t head_bytes() const { return head_bytes_; }
   bool forgets() const { return !forgotten_.empty(); }
+  bool Forgets(string_view key) const {
+    return std::binary_search(forgotten_.begin(), forgotten_.end(), key);
+  }
 
  private:
   absl::Status AddRecord(Head old, const Member& member, Fingerprint fingerprint);
@@ -62,6 +65,7 @@ class ChangeSet {
   absl::Status GenerateHeads(SortedEdits::Sink sink) const;
 
   std::shared_ptr<const DimensionSpec> spec_;
+  const SurrogateKey highest_before_;
   disk::Commit commit_;
   Arena arena_;
   Record record_;

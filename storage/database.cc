@@ -3,6 +3,7 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
@@ -13,7 +14,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
-#include "storage/fair_mutex.h"
+#include "storage/database_handles.h"
+#include "storage/directory.h"
 
 namespace dimkey {
 namespace {
@@ -21,16 +23,29 @@ namespace {
 // From about this size, building table files and ingesting them beats the log and the memtable.
 constexpr size_t kIngestBytes = size_t{2} << 20;
 constexpr size_t kBlockCacheBytes = size_t{64} << 20;
+constexpr uint64_t kSpareDiskBytes = uint64_t{128} << 20;
 
 rocksdb::Slice ToSlice(string_view bytes) { return {bytes.data(), bytes.size()}; }
 string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
 
-absl::Status Convert(const rocksdb::Status& status) {
-  if (status.ok()) return absl::OkStatus();
-  if (status.IsCorruption()) return Damaged(status.ToString());
-  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the store's disk is full");
-  return absl::InternalError("the store failed: " + status.ToString());
-}
+absl::Status DiskFull() { return absl::ResourceExhaustedError("the store's disk is full"); }
+
+// Left to itself, RocksDB looks for free space every five seconds, and meanwhile cannot be resumed.
+class ErrorListener : public rocksdb::EventListener {
+ public:
+  explicit ErrorListener(std::atomic<bool>& stopped) : stopped_(stopped) {}
+
+  void OnBackgroundError(rocksdb::BackgroundErrorReason, rocksdb::Status*) override {
+    stopped_ = true;
+  }
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
+                            bool* auto_recovery) override {
+    *auto_recovery = false;
+  }
+
+ private:
+  std::atomic<bool>& stopped_;
+};
 
 rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
                                            const std::shared_ptr<rocksdb::Cache>& cache) {
@@ -48,17 +63,28 @@ rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
   return options;
 }
 
+// Each command that only reads would leave one more.
+void RemoveEmptyLogs(const std::filesystem::path& path) {
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(path, ignored)) {
+    if (file.path().extension() == ".log" && file.file_size(ignored) == 0) {
+      std::filesystem::remove(file.path(), ignored);
+    }
+  }
+}
+
 // Writes the table file `path`.
 absl::Status WriteTable(const rocksdb::Options& options, const std::string& path,
                         const SortedEdits& edits) {
   // By default the writer evicts what it wrote, and the next reads would go to the disk.
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
                                 /*invalidate_page_cache=*/false);
-  RETURN_IF_ERROR(Convert(writer.Open(path)));
+  RETURN_IF_ERROR(FromRocks(writer.Open(path)));
   RETURN_IF_ERROR(edits.generate([&](string_view key, std::optional<string_view> value) {
-    return Convert(value ? writer.Put(ToSlice(key), ToSlice(*value)) : writer.Delete(ToSlice(key)));
+    return FromRocks(value ? writer.Put(ToSlice(key), ToSlice(*value))
+                           : writer.Delete(ToSlice(key)));
   }));
-  return Convert(writer.Finish());  // Syncs.
+  return FromRocks(writer.Finish());  // Syncs.
 }
 
 // The transaction's edits, with the small ones sorted into one more run for each family.
@@ -90,36 +116,52 @@ absl::Status ParseStored(string_view bytes, google::protobuf::MessageLite& messa
   return Damaged(absl::StrCat("a ", message.GetTypeName(), " does not parse"));
 }
 
-struct Database::Handles {
-  ~Handles() {
-    for (rocksdb::ColumnFamilyHandle* family : families) db->DestroyColumnFamilyHandle(family);
-  }
-  rocksdb::ColumnFamilyHandle* operator[](Family family) const {
-    return families[static_cast<size_t>(family)];
-  }
+absl::Status FromRocks(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  if (status.IsCorruption() || status.IsPathNotFound()) return Damaged(status.ToString());
+  if (status.IsNoSpace()) return DiskFull();
+  return absl::InternalError("the store failed: " + status.ToString());
+}
 
-  std::unique_ptr<rocksdb::DB> db;
-  std::vector<rocksdb::ColumnFamilyHandle*> families;
-  // Before RocksDB 7.10, a file ingested past unflushed writes could be put in the wrong order.
-  // Writes share this; an ingestion holds it alone, and flushes first.
-  FairMutex gate;
-  std::atomic<uint64_t> next_file{0};
-};
+absl::Status Database::Handles::Flush() const {
+  return FromRocks(db->Flush(rocksdb::FlushOptions(), families));
+}
+
+bool Database::Handles::HasUnflushedWrites() const {
+  uint64_t entries = 0;
+  db->GetAggregatedIntProperty(rocksdb::DB::Properties::kNumEntriesActiveMemTable, &entries);
+  return entries > 0;
+}
 
 Database::Database(std::unique_ptr<Handles> handles, std::filesystem::path scratch)
     : handles_(std::move(handles)), scratch_(std::move(scratch)) {}
 
-Database::~Database() = default;
+Database::~Database() {
+  handles_.reset();
+  std::error_code ignored;  // The next Open of the original removes what is left.
+  if (is_clone_) std::filesystem::remove_all(scratch_.parent_path(), ignored);
+}
 
-absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path) {
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path,
+                                                         rocksdb::Env* env) {
+  auto handles = std::make_unique<Handles>();
+  RETURN_IF_ERROR(MakePrivateDirectory(path));
+  RETURN_IF_ERROR(handles->witness.Open(path));
+  RemoveEmptyLogs(path);
   rocksdb::DBOptions options;
+  if (env != nullptr) options.env = env;
+  options.listeners.push_back(std::make_shared<ErrorListener>(handles->stopped));
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   // The default mode opens a damaged log and drops what follows, which would rewind the key
   // counter. This one forgives only a last record that a crash left unfinished.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  // A manifest names the first and last key of every file that it ever listed, and an erased key
+  // must not stay there. So each change starts a new one.
+  options.max_manifest_file_size = 1;
   options.max_total_wal_size = size_t{64} << 20;
   options.bytes_per_sync = size_t{4} << 20;  // A large file reaches the disk as it is written.
+  options.avoid_flush_during_shutdown = true;
   options.allow_fallocate = false;
   options.max_file_opening_threads = 1;
   options.info_log_level = rocksdb::WARN_LEVEL;
@@ -131,37 +173,59 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
   const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
       {rocksdb::kDefaultColumnFamilyName, FamilyOptions(Family::kLog, cache)},
       {"keyed", FamilyOptions(Family::kKeyed, cache)}};
-  auto handles = std::make_unique<Handles>();
 #if ROCKSDB_MAJOR >= 10  // Later releases hand the database over only as a unique_ptr.
-  RETURN_IF_ERROR(Convert(
+  RETURN_IF_ERROR(FromRocks(
       rocksdb::DB::Open(options, path.string(), families, &handles->families, &handles->db)));
 #else
   rocksdb::DB* db = nullptr;
   RETURN_IF_ERROR(
-      Convert(rocksdb::DB::Open(options, path.string(), families, &handles->families, &db)));
+      FromRocks(rocksdb::DB::Open(options, path.string(), families, &handles->families, &db)));
   handles->db.reset(db);
 #endif
+  RETURN_IF_ERROR(
+      Within(path.string(), handles->witness.Check(handles->db->GetLatestSequenceNumber())));
 
   std::filesystem::path scratch = path / "scratch";
   std::error_code error;
   std::filesystem::remove_all(scratch, error);
   if (!error) std::filesystem::create_directory(scratch, error);
-  if (error) return absl::InternalError(absl::StrCat(scratch.string(), ": ", error.message()));
+  if (error) return absl::ErrnoToStatus(error.value(), scratch.string());
+  handles->spare_bytes =
+      std::min<uint64_t>(kSpareDiskBytes, std::filesystem::space(path, error).capacity / 20);
   return std::unique_ptr<Database>(new Database(std::move(handles), std::move(scratch)));
 }
 
 absl::Status Database::Commit(const Transaction& transaction) {
   size_t bytes = 0;
   for (const SortedEdits& edits : transaction.bulk) bytes += edits.bytes;
-  return bytes >= kIngestBytes ? Ingest(transaction) : WriteToLog(transaction);
+  RETURN_IF_ERROR(PrepareToWrite(bytes));
+  const bool ingest = bytes >= kIngestBytes && !transaction.through_log && !handles_->resumed;
+  return ingest ? Ingest(transaction) : WriteToLog(transaction);
+}
+
+absl::Status Database::PrepareToWrite(size_t bytes) {
+  rocksdb::DB& db = *handles_->db;
+  uint64_t free_bytes = 0;
+  RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetFreeSpace(db.GetName(), &free_bytes)));
+  if (free_bytes < handles_->spare_bytes + bytes) return DiskFull();
+  if (!handles_->stopped) return absl::OkStatus();
+  const std::unique_lock gate(handles_->gate);
+  if (handles_->cannot_resume) {
+    return absl::InternalError("the store's log could not be written; restart the server");
+  }
+  if (!handles_->stopped.exchange(false)) return absl::OkStatus();
+  handles_->resumed = true;
+  const rocksdb::Status resumed = db.Resume();
+  if (!resumed.ok()) handles_->stopped = true;
+  return FromRocks(resumed);
 }
 
 absl::Status Database::WriteToLog(const Transaction& transaction) {
   rocksdb::WriteBatch batch;
   const auto add = [&](Family family, string_view key, std::optional<string_view> value) {
     rocksdb::ColumnFamilyHandle* handle = (*handles_)[family];
-    return Convert(value ? batch.Put(handle, ToSlice(key), ToSlice(*value))
-                         : batch.Delete(handle, ToSlice(key)));
+    return FromRocks(value ? batch.Put(handle, ToSlice(key), ToSlice(*value))
+                           : batch.Delete(handle, ToSlice(key)));
   };
   for (const SortedEdits& edits : transaction.bulk) {
     RETURN_IF_ERROR(edits.generate([&](string_view key, std::optional<string_view> value) {
@@ -173,7 +237,21 @@ absl::Status Database::WriteToLog(const Transaction& transaction) {
   rocksdb::WriteOptions options;
   options.sync = true;  // Facts will cite these keys; forgetting one would let us issue it twice.
   const std::shared_lock gate(handles_->gate);
-  return Convert(handles_->db->Write(options, &batch));
+  rocksdb::DB& db = *handles_->db;
+  // A log that has failed must be replaced, and resuming does that only if it has something to
+  // flush. Otherwise RocksDB 7 aborts at the next write.
+  if (!handles_->HasUnflushedWrites()) {
+    rocksdb::WriteOptions unlogged;
+    unlogged.disableWAL = true;
+    RETURN_IF_ERROR(FromRocks(db.Delete(unlogged, kNoKey)));
+  }
+  const uint64_t sequence = db.GetLatestSequenceNumber() + batch.Count();
+  if (const rocksdb::Status written = db.Write(options, &batch); !written.ok()) {
+    if (!handles_->HasUnflushedWrites()) handles_->cannot_resume = true;
+    return FromRocks(written);
+  }
+  handles_->witness.Record(sequence).IgnoreError();  // The commit stands all the same.
+  return absl::OkStatus();
 }
 
 absl::Status Database::Ingest(const Transaction& transaction) {
@@ -209,13 +287,13 @@ absl::Status Database::Ingest(const Transaction& transaction) {
   RETURN_IF_ERROR(written);
 
   std::erase_if(files, [](const auto& family) { return family.external_files.empty(); });
-  const auto flush = [&] {
-    return Convert(handles_->db->Flush(rocksdb::FlushOptions(), handles_->families));
-  };
-  RETURN_IF_ERROR(flush());  // So that other writers wait only for what they add meanwhile.
+  RETURN_IF_ERROR(
+      handles_->Flush());  // So that other writers wait only for what they add meanwhile.
   const std::unique_lock gate(handles_->gate);
-  RETURN_IF_ERROR(flush());
-  return Convert(handles_->db->IngestExternalFiles(files));  // Atomic across families, and synced.
+  if (handles_->resumed) return absl::UnavailableError("the disk failed meanwhile; load again");
+  RETURN_IF_ERROR(handles_->Flush());
+  return FromRocks(
+      handles_->db->IngestExternalFiles(files));  // Atomic across families, and synced.
 }
 
 Database::Reader Database::Latest() const { return {handles_.get(), nullptr}; }
@@ -235,7 +313,7 @@ absl::StatusOr<bool> Database::Reader::Get(Family family, string_view key,
   const rocksdb::Status status =
       handles_->db->Get(options, (*handles_)[family], ToSlice(key), &value);
   if (status.IsNotFound()) return false;
-  RETURN_IF_ERROR(Convert(status));
+  RETURN_IF_ERROR(FromRocks(status));
   return true;
 }
 
@@ -265,7 +343,7 @@ absl::Status Database::Reader::GetMany(Family family, string_view prefix,
                          statuses.data());
   for (size_t i = 0; i < keys.size(); ++i) {
     if (statuses[i].IsNotFound()) continue;
-    RETURN_IF_ERROR(Convert(statuses[i]));
+    RETURN_IF_ERROR(FromRocks(statuses[i]));
     found(i, ToView(values[i]));
   }
   return absl::OkStatus();
@@ -295,7 +373,7 @@ absl::Status Database::Reader::Iterate(Family family, string_view prefix, string
                      visit(ToView(it->key()).substr(prefix.size()), ToView(it->value())));
     if (!more) break;
   }
-  return Convert(it->status());
+  return FromRocks(it->status());
 }
 
 }  // namespace dimkey

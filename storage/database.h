@@ -1,4 +1,5 @@
-// One RocksDB, behind the few operations that dimkey needs. No RocksDB type gets past this file.
+// One RocksDB, behind the few operations that dimkey needs. No RocksDB type gets past this class,
+// but for the environment in which tests fake faults.
 #pragma once
 
 #include <filesystem>
@@ -12,6 +13,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/base.h"
+
+namespace rocksdb {
+class Env;
+}
 
 namespace dimkey {
 
@@ -43,17 +48,28 @@ struct Transaction {
   std::vector<Edit> edits;
   // Their key ranges must not overlap each other's or that of `edits`.
   std::vector<SortedEdits> bulk;
+  // Lifts that rule, and hides the whole transaction from open snapshots, at a cost if it is large.
+  bool through_log = false;
+};
+
+// All the keys of a family that start with `prefix`.
+struct KeyRange {
+  Family family;
+  std::string prefix;
 };
 
 class Database {
  public:
   class Reader;
 
-  // Creates the database if `path` has none.
-  static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& path);
+  // Creates the database if `path` has none. DATA_LOSS if it lacks a commit that it once had.
+  // REQUIRES: no other process has it open.
+  static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& path,
+                                                        rocksdb::Env* env = nullptr);
   ~Database();
 
   // Applies all of `transaction` or none, and has it on disk before returning. Thread-safe.
+  // RESOURCE_EXHAUSTED while the disk is nearly full.
   absl::Status Commit(const Transaction& transaction);
 
   // Sees each write as it happens.
@@ -62,18 +78,29 @@ class Database {
   // transactions may add keys to the log family.
   Reader Snapshot() const;
 
+  // Rewrites files until none holds a key or value in `ranges` that was deleted or replaced before
+  // the call. ABORTED if readers from before it go on for long.
+  absl::Status Purge(std::span<const KeyRange> ranges);
+
+  // A database of its own with what this one has now, sharing its table files. Its files go when it
+  // closes. REQUIRES: no other clone is open.
+  absl::StatusOr<std::unique_ptr<Database>> Clone();
+
   // For temporary files. Emptied at Open.
   const std::filesystem::path& scratch_directory() const { return scratch_; }
 
  private:
+  friend class BackupSeries;
   struct Handles;
 
   Database(std::unique_ptr<Handles> handles, std::filesystem::path scratch);
+  absl::Status PrepareToWrite(size_t bytes);
   absl::Status WriteToLog(const Transaction& transaction);
   absl::Status Ingest(const Transaction& transaction);
 
   std::unique_ptr<Handles> handles_;
   std::filesystem::path scratch_;
+  bool is_clone_ = false;
 };
 
 // A failed read is always an error, never "absent". Thread-safe.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <future>
 
+#include "storage/loads.h"
+
 namespace dimkey {
 namespace {
 
@@ -73,9 +75,13 @@ absl::StatusOr<std::unique_ptr<Dimension>> Dimension::Open(Database& database, I
                                   [&](string_view, string_view bytes) -> absl::StatusOr<bool> {
                                     disk::Commit commit;
                                     RETURN_IF_ERROR(ParseStored(bytes, commit));
-                                    state->stored = commit.state();
-                                    return false;
+                                    disk::DimensionState& own = state->stored;
+                                    if (own.revision() == 0) own = commit.state();
+                                    if (BringsRows(commit.load().kind()))
+                                      own.set_loaded_at(commit.state().clock());
+                                    return !own.has_loaded_at();
                                   }));
+  state->stored.set_loaded_at(state->stored.loaded_at());
   auto snapshots = std::make_shared<std::vector<StoredSnapshot>>();
   RETURN_IF_ERROR(reader.Scan(Family::kLog, keys::Snapshots(stored.id()), "",
                               [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
@@ -178,8 +184,7 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
     IndexFiller fill(*update.fresh);
     for (const Entry entry : heads) filled.Update(fill(entry.key(), entry.head()));
   }
-  // A change of keys rewrites every member, so it keeps nothing of the old index.
-  if (!changes.forgets() && heads.size() < next.heads()) {
+  if (heads.size() < next.heads()) {
     IndexFiller fill(*update.fresh);
     std::vector<string_view> keys;
     std::vector<Head> old;
@@ -187,7 +192,7 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
       Head found[View::kBatch];
       update.fresh->Find(keys, found);
       for (size_t i = 0; i < keys.size(); ++i) {
-        if (!found[i]) filled.Update(fill(keys[i], old[i]));
+        if (!found[i] && !changes.Forgets(keys[i])) filled.Update(fill(keys[i], old[i]));
       }
       keys.clear();
       old.clear();
@@ -260,10 +265,10 @@ absl::Status Dimension::Commit(std::span<const std::pair<Writer*, const ChangeSe
   return written;
 }
 
-absl::Status Dimension::Commit(Writer& writer, ChangeSet& changes) {
+absl::Status Dimension::Commit(Writer& writer, ChangeSet& changes, Transaction transaction) {
   RETURN_IF_ERROR(changes.Finish());
   const std::pair<Writer*, const ChangeSet*> one(&writer, &changes);
-  return Commit({&one, 1}, {});
+  return Commit({&one, 1}, std::move(transaction));
 }
 
 void Dimension::AwaitRevision(uint64_t revision) const {
@@ -285,6 +290,8 @@ v1::DimensionStatus Dimension::Status() const {
   status.set_indexed(index_ != nullptr || calendar);
   status.set_index_bytes(index_ ? reserved_.load() : 0);
   *status.mutable_last_change() = ToTimestamp(stored.clock());
+  if (stored.loaded_at() != 0) *status.mutable_last_load() = ToTimestamp(stored.loaded_at());
+  status.set_keys_held(stored.keys_held());
   return status;
 }
 

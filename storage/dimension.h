@@ -57,7 +57,7 @@ class Dimension {
   // REQUIRES: each is finished, and follows its writer's view, which is void afterwards.
   static absl::Status Commit(std::span<const std::pair<Writer*, const ChangeSet*>> changes,
                              Transaction transaction);
-  static absl::Status Commit(Writer& writer, ChangeSet& changes);
+  static absl::Status Commit(Writer& writer, ChangeSet& changes, Transaction transaction = {});
 
   // Starts building the index in the background, if it fits and has not been tried.
   // REQUIRES: no other call of Warm runs.

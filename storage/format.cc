@@ -119,6 +119,7 @@ std::string Blocks(uint32_t id) { return 'b' + IdBytes(id); }
 std::string Heads(uint32_t id) { return 'h' + IdBytes(id); }
 std::string Snapshots(uint32_t id) { return 's' + IdBytes(id); }
 std::string Undone(uint32_t id) { return 'u' + IdBytes(id); }
+std::string Erasing(uint32_t id) { return 'p' + IdBytes(id); }
 std::string Commits(string_view owner) { return absl::StrCat("c", owner); }
 std::string LoadIds(string_view owner) { return absl::StrCat("l", owner); }
 std::string Totals(string_view dimension) { return absl::StrCat(kTotals, dimension) + '\0'; }
@@ -203,6 +204,11 @@ absl::StatusOr<string_view> NextRecord(string_view block, size_t& offset) {
   if (!in.ok()) return Damaged("a record runs past its block");
   offset += in.position();
   return record;
+}
+
+void EraseRecord(std::string& block, size_t offset) {
+  const size_t size = NextRecord(block, offset)->size();
+  block.replace(offset - size, size, size, '\0');
 }
 
 absl::Status DecodeRecord(string_view bytes, Record& record) {

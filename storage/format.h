@@ -3,6 +3,7 @@
 //
 // A data directory holds two RocksDB databases, each with the families "log" and "keyed". Numbers
 // in keys are big-endian, and little-endian elsewhere. Capitalised values are in disk.proto.
+// Each has a file WITNESS (storage/witness.h): sequence:u64 hash:u64.
 //
 // dimensions/, log                              dimensions/, keyed
 //   'b' id:u32 number:u64   block                 'h' id:u32 key       head
@@ -10,7 +11,10 @@
 //   'i'                     the store's identity
 //   'k'                     Catalog             owner := 'd' id:u32 | 'f' fact-name 0x00
 //   'n' feed follows:u64 memo-id:u64 part:u64   key   := normalised key (core/key.h)
-//                           a part of a memo           | 0xFE number (an imported special member)
+//                           a part of a memo           | 0xFE number (a member with no business
+//                           key)
+//   'o'                     the first identity, if the store was restored
+//   'p' id:u32              (an erasure may still be in the files; empty)
 //   's' id:u32 revision:u64 Snapshot            feed  := owner digest(source, destination):u128
 //   'u' id:u32 revision:u64 (undone; empty)
 //   'v'                     format version, in decimal
@@ -27,7 +31,7 @@
 //
 // Blocks and commits are the record; heads, load ids and snapshots can be derived from them.
 //
-//   block       := (size:varint record)*     closed once it reaches kBlockBytes
+//   block       := (size:varint (record | 0x00*))*     closed once it reaches kBlockBytes
 //   location    := block number << 16 | offset in the block; 0 is none
 //   record      := key:bytes flags:u8 revision:varint previous:varint [base:varint]
 //                  count row:bytes*  (alias-of:bytes | member)
@@ -47,6 +51,10 @@
 // A record is one commit's change to one member. `previous` is the member's record before it, and
 // `base` the one that it adds to: the same, except after an undo or a rewrite. Its `key` is empty
 // if the first cell of its first row has the same bytes.
+//
+// Imported special members have no business key, and nor do erased ones. An erased member's records
+// are overwritten with zeros, and its misses leave holes between the garbage log's entries. Version
+// 1 is version 2 with no erasure and no restore.
 #pragma once
 
 #include <optional>
@@ -60,7 +68,7 @@
 
 namespace dimkey {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 
 // Small, because changing scattered members reads a block for each.
 inline constexpr size_t kBlockBytes = 4096;
@@ -73,6 +81,7 @@ inline size_t OffsetOf(Location location) { return location & 0xFFFF; }
 namespace keys {
 
 inline constexpr char kIdentity[] = "i";
+inline constexpr char kOrigin[] = "o";
 inline constexpr char kCatalog[] = "k";
 inline constexpr char kVersion[] = "v";
 inline constexpr char kMemos[] = "n";
@@ -100,6 +109,7 @@ std::string Blocks(uint32_t id);
 std::string Heads(uint32_t id);
 std::string Snapshots(uint32_t id);
 std::string Undone(uint32_t id);
+std::string Erasing(uint32_t id);
 std::string Commits(string_view owner);
 std::string LoadIds(string_view owner);
 std::string Totals(string_view dimension);
@@ -136,6 +146,11 @@ class RecordEncoder {
 
 // The record at `offset`, which is moved past it.
 absl::StatusOr<string_view> NextRecord(string_view block, size_t& offset);
+// Leaves the other records where they are. REQUIRES: a record starts at `offset`.
+void EraseRecord(std::string& block, size_t offset);
+inline bool IsErasedRecord(string_view bytes) {
+  return !bytes.empty() && bytes.find_first_not_of('\0') == string_view::npos;
+}
 // `record` points into `bytes`.
 absl::Status DecodeRecord(string_view bytes, Record& record);
 

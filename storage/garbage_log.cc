@@ -7,11 +7,8 @@
 #include "storage/garbage_totals.h"
 
 namespace dimkey {
-namespace {
 
 std::string EntryKey(uint64_t end) { return keys::kGarbageEntries + keys::Number(end); }
-
-}  // namespace
 
 size_t RecordsIn(const disk::GarbageEntry& entry) {
   size_t records = 0;
@@ -28,8 +25,9 @@ struct GarbageLog::Pending {
 };
 
 absl::StatusOr<std::unique_ptr<GarbageLog>> GarbageLog::Open(const std::filesystem::path& path,
-                                                             GarbageRetention retention) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(path));
+                                                             GarbageRetention retention,
+                                                             rocksdb::Env* env) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(path, env));
   const Database::Reader reader = database->Latest();
   std::unique_ptr<GarbageLog> log(new GarbageLog(std::move(database), retention));
   RETURN_IF_ERROR(reader.Get(Family::kLog, keys::kGarbageAppended, log->appended_).status());
@@ -202,7 +200,8 @@ absl::StatusOr<bool> GarbageLog::TrimSome() {
 
   Transaction transaction;
   RETURN_IF_ERROR(Read(mark.offset(), [&](uint64_t first, const disk::GarbageEntry& entry) {
-    if (mark.bytes() + keep >= end_bytes && entry.logged_at() >= oldest) return false;
+    const auto left = static_cast<int64_t>(end_bytes - mark.bytes());
+    if (std::cmp_less_equal(left, keep) && entry.logged_at() >= oldest) return false;
     mark.set_offset(first + RecordsIn(entry));
     mark.set_bytes(mark.bytes() + entry.ByteSizeLong());
     transaction.edits.push_back({Family::kLog, EntryKey(mark.offset()), std::nullopt});

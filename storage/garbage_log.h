@@ -30,7 +30,8 @@ class GarbageLog {
   using EntryVisitor = absl::FunctionRef<absl::StatusOr<bool>(uint64_t, const disk::GarbageEntry&)>;
 
   static absl::StatusOr<std::unique_ptr<GarbageLog>> Open(const std::filesystem::path& path,
-                                                          GarbageRetention retention);
+                                                          GarbageRetention retention,
+                                                          rocksdb::Env* env = nullptr);
   ~GarbageLog();
 
   // Logs those of a request's `misses` (ascending, as in disk::Receipt) that no earlier request
@@ -53,6 +54,11 @@ class GarbageLog {
   absl::Status Forget(std::span<const std::string> totals);
   Micros oldest_kept() const { return Now() - retention_.age; }
 
+  // Removes a dimension's records, totals and dismissals of the values that match, and returns how
+  // many records. The others keep their offsets. The database's files may still hold them.
+  using ValueMatcher = absl::FunctionRef<bool(std::span<const string_view> parts)>;
+  absl::StatusOr<uint64_t> Erase(const std::string& dimension, ValueMatcher matches);
+
   Corrections& corrections() { return corrections_; }
   Database& database() const { return *database_; }
 
@@ -70,6 +76,8 @@ class GarbageLog {
 
   absl::Status Commit(Pending& pending);
   absl::Status FoldUntil(uint64_t offset);
+  absl::StatusOr<uint64_t> EraseRecords(const std::string& dimension, ValueMatcher matches,
+                                        uint64_t end);
   absl::StatusOr<bool> TrimSome();
   void TrimInBackground();
 
@@ -93,5 +101,7 @@ class GarbageLog {
 };
 
 size_t RecordsIn(const disk::GarbageEntry& entry);
+// The key of the entry whose records end at this offset.
+std::string EntryKey(uint64_t end);
 
 }  // namespace dimkey

@@ -59,6 +59,8 @@ absl::StatusOr<uint64_t> ReadGarbage(
             bytes = 0;
           }
         }
+        // An entry may be empty, and stand for records that were erased.
+        response.set_next_cursor(std::max(response.next_cursor(), offset));
         return true;
       }));
   RETURN_IF_ERROR(send(response));

@@ -26,6 +26,10 @@ struct LoadHistory {
 absl::StatusOr<bool> IsUndone(const Database::Reader& reader, const std::string& prefix,
                               uint64_t revision);
 
+inline bool BringsRows(v1::LoadKind kind) {
+  return kind == v1::LOAD_KIND_UPSERT || kind == v1::LOAD_KIND_IMPORT;
+}
+
 // Fails if the id, source or user is past its limit.
 absl::Status CheckLoadInfo(const v1::LoadInfo& info);
 

@@ -135,6 +135,7 @@ absl::StatusOr<bool> MemberReader::VisitBlock(string_view block, Location from,
   for (size_t offset = OffsetOf(from); offset < block.size();) {
     const Location location = MakeLocation(BlockOf(from), offset);
     ASSIGN_OR_RETURN(const string_view bytes, NextRecord(block, offset));
+    if (IsErasedRecord(bytes)) continue;
     RETURN_IF_ERROR(DecodeRecord(bytes, record));
     ASSIGN_OR_RETURN(const bool more, visit(location, record));
     if (!more) return false;

@@ -4,6 +4,10 @@
 
 #include "core/time.h"
 
+namespace rocksdb {
+class Env;
+}
+
 namespace dimkey {
 
 // The garbage log keeps at most this much, and nothing older.
@@ -20,6 +24,7 @@ struct StoreOptions {
   // Index every dimension from the start, as a server should, and not only those in heavy use.
   bool warm = true;
   GarbageRetention garbage;
+  rocksdb::Env* env = nullptr;  // For tests that fake a failing disk.
 };
 
 }  // namespace dimkey

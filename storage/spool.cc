@@ -3,18 +3,26 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 
 namespace dimkey {
+namespace {
+
+std::atomic<size_t> all_spools_memory{0};
+
+}  // namespace
 
 Spool::~Spool() {
+  all_spools_memory -= memory_bytes_;
   for (const string_view chunk : mapped_) munmap(const_cast<char*>(chunk.data()), chunk.size());
   if (file_ >= 0) close(file_);
 }
 
 absl::StatusOr<string_view> Spool::Keep(std::string& chunk) {
   if (chunk.empty()) return string_view("");
-  if (memory_bytes_ + chunk.size() <= kMemoryBytes) {
+  if (memory_bytes_ + chunk.size() <= kMemoryBytes && all_spools_memory < kSharedMemoryBytes) {
+    all_spools_memory += chunk.size();
     memory_bytes_ += chunk.size();
     return in_memory_.emplace_back(std::exchange(chunk, {}));
   }

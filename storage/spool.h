@@ -14,6 +14,8 @@ class Spool {
   // Callers hand over chunks of about this size.
   static constexpr size_t kChunkBytes = size_t{4} << 20;
   static constexpr size_t kMemoryBytes = size_t{128} << 20;
+  // For all the spools of a process, however many loads run at once.
+  static constexpr size_t kSharedMemoryBytes = 2 * kMemoryBytes;
 
   explicit Spool(std::filesystem::path directory) : directory_(std::move(directory)) {}
   Spool(const Spool&) = delete;

@@ -1,14 +1,10 @@
 #include "storage/store.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <deque>
 
 #include "absl/strings/str_format.h"
-#include "core/sync_directory.h"
 #include "storage/loads.h"
 #include "storage/schema_plan.h"
 
@@ -24,75 +20,76 @@ DimensionFacts FactsOf(const DimensionState& state) {
 
 }  // namespace
 
+std::string NewStoreId() { return absl::StrFormat("%016x%016x", RandomSeed(), RandomSeed()); }
+
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) {
-  std::unique_ptr<Store> store(new Store());
-  RETURN_IF_ERROR(store->LockDirectory(options));
-  store->budget_.limit = options.cache_bytes;
-  store->budget_.eager = options.warm;
-  ASSIGN_OR_RETURN(store->database_, Database::Open(options.directory / "dimensions"));
-  RETURN_IF_ERROR(Within(options.directory.string(), store->CheckFormat()));
-  ASSIGN_OR_RETURN(store->garbage_,
-                   GarbageLog::Open(options.directory / "garbage", options.garbage));
-  RETURN_IF_ERROR(SyncDirectory(options.directory));
-
-  disk::Catalog catalog;
-  RETURN_IF_ERROR(store->database_->Latest().Get(Family::kLog, keys::kCatalog, catalog).status());
-  for (const disk::StoredDimension& stored : catalog.dimensions()) {
-    ASSIGN_OR_RETURN(store->dimensions_.emplace_back(),
-                     Dimension::Open(*store->database_, store->budget_, stored));
-  }
-  RETURN_IF_ERROR(store->SetCatalog(std::move(catalog)));
-  return store;
-}
-
-Store::~Store() {
-  dimensions_.clear();
-  garbage_.reset();
-  database_.reset();
-  if (lock_file_ >= 0) close(lock_file_);
-}
-
-absl::Status Store::LockDirectory(const StoreOptions& options) {
-  const std::filesystem::path& directory = options.directory;
-  const std::string name = Printable(directory.string());
+  const std::string name = Printable(options.directory.string());
   std::error_code error;
-  if (!options.create && !std::filesystem::exists(directory / "dimensions", error) && !error) {
+  if (!options.create && !std::filesystem::exists(options.directory / kParts[0], error) && !error) {
     return absl::NotFoundError(
         absl::StrCat("there is no dimkey store in ", name,
                      "; run dimkey apply first, or give --data or --server"));
   }
-  if (std::filesystem::create_directories(directory, error)) {
-    // Business keys and attributes are often personal data.
-    std::filesystem::permissions(directory, std::filesystem::perms::owner_all, error);
-    RETURN_IF_ERROR(SyncDirectory(directory / ".."));
+  std::unique_ptr<Store> store(new Store());
+  RETURN_IF_ERROR(store->LockDirectory(options));
+  if (std::filesystem::exists(options.directory / kRestoring, error)) {
+    return Refused("a restore into ", name, " did not finish; run dimkey restore again");
   }
-  if (error) return absl::ErrnoToStatus(error.value(), name);
-  lock_file_ = open((directory / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (lock_file_ < 0 || flock(lock_file_, LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return absl::ErrnoToStatus(errno, name);
-    return absl::UnavailableError(absl::StrCat(
-        name,
-        " is in use by another process; if that is a dimkeyd, reach it with --server HOST:PORT"));
-  }
-  for (const char* own : {"dimensions", "garbage"}) {
-    if (mkdir((directory / own).c_str(), 0700) != 0 && errno != EEXIST) {
-      return absl::ErrnoToStatus(errno, name);
-    }
-  }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(store->Load(options));
+  return store;
 }
 
-absl::Status Store::CheckFormat() {
+absl::Status Store::LockDirectory(const StoreOptions& options) {
+  RETURN_IF_ERROR(MakePrivateDirectory(options.directory));
+  return lock_.Take(options.directory / kLockFile,
+                    Printable(options.directory.string()) +
+                        " is in use by another process; if that is a dimkeyd, reach it with "
+                        "--server HOST:PORT");
+}
+
+absl::Status Store::Load(const StoreOptions& options) {
+  for (const char* part : kParts) {
+    const std::filesystem::path path = options.directory / part;
+    RETURN_IF_ERROR(MakePrivateDirectory(path));
+    // A copy or a mount may have opened it to others. Only its owner can close it again.
+    if (chmod(path.c_str(), 0700) != 0 && errno != EPERM) {
+      return absl::ErrnoToStatus(errno, Printable(path.string()));
+    }
+  }
+  budget_.limit = options.cache_bytes;
+  budget_.eager = options.warm;
+  ASSIGN_OR_RETURN(database_, Database::Open(options.directory / kParts[0], options.env));
+  RETURN_IF_ERROR(Within(options.directory.string(), CheckFormat(options.directory)));
+  ASSIGN_OR_RETURN(garbage_,
+                   GarbageLog::Open(options.directory / kParts[1], options.garbage, options.env));
+
+  const Database::Reader reader = database_->Latest();
+  ASSIGN_OR_RETURN(const bool restored, reader.Get(Family::kLog, keys::kOrigin, origin_));
+  if (!restored) origin_ = id_;
+  disk::Catalog catalog;
+  RETURN_IF_ERROR(reader.Get(Family::kLog, keys::kCatalog, catalog).status());
+  for (const disk::StoredDimension& stored : catalog.dimensions()) {
+    ASSIGN_OR_RETURN(dimensions_.emplace_back(), Dimension::Open(*database_, budget_, stored));
+  }
+  return SetCatalog(std::move(catalog));
+}
+
+absl::Status Store::CheckFormat(const std::filesystem::path& directory) {
   const Database::Reader reader = database_->Latest();
   std::string version;
   ASSIGN_OR_RETURN(const bool found, reader.Get(Family::kLog, keys::kVersion, version));
   if (!found) {
-    id_ = absl::StrFormat("%016x%016x", RandomSeed(), RandomSeed());
+    // The garbage log is made second. Starting afresh would issue every key again.
+    std::error_code error;
+    if (!std::filesystem::is_empty(directory / kParts[1], error)) {
+      return Damaged("it has a garbage log, but its dimensions are gone");
+    }
+    id_ = NewStoreId();
     return database_->Commit({{{Family::kLog, keys::kVersion, absl::StrCat(kFormatVersion)},
                                {Family::kLog, keys::kIdentity, id_}},
                               {}});
   }
-  if (version != absl::StrCat(kFormatVersion)) {
+  if (version != "1" && version != absl::StrCat(kFormatVersion)) {
     return Refused("the store has format version ", Printable(version), ", and this dimkey reads ",
                    kFormatVersion, "; use the release that wrote it, or a later one");
   }
@@ -152,6 +149,9 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
   }
   ASSIGN_OR_RETURN(after, evolve());
 
+  // A dimension that the backup lacked may be one that the lost store had.
+  const bool restored = std::any_of(before->dimensions.begin(), before->dimensions.end(),
+                                    [](auto& d) { return d.second->state()->stored.keys_held(); });
   std::deque<ChangeSet> change_sets;
   std::vector<std::pair<Dimension::Writer*, const ChangeSet*>> changes;
   for (Dimension::Writer& writer : writers) {
@@ -160,6 +160,7 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
     ChangeSet& own = change_sets.emplace_back(writer.view, *database_, v1::LOAD_KIND_SCHEMA, load,
                                               std::move(spec));
     RETURN_IF_ERROR(Within("dimension " + own.spec()->name(), PlanSchemaChange(writer.view, own)));
+    if (restored && own.revision() == 1 && !own.spec()->calendar) own.state().set_keys_held(true);
     RETURN_IF_ERROR(own.Finish());
     changes.emplace_back(&writer, &own);
   }

@@ -10,6 +10,7 @@
 #include "storage/catalog.h"
 #include "storage/database.h"
 #include "storage/dimension.h"
+#include "storage/directory.h"
 #include "storage/garbage_log.h"
 #include "storage/options.h"
 #include "storage/watermarks.h"
@@ -19,17 +20,31 @@ namespace dimkey {
 // Thread-safe.
 class Store {
  public:
+  // The directories of its two databases.
+  static constexpr const char* kParts[] = {"dimensions", "garbage"};
+
   // UNAVAILABLE if another process has the directory open.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const StoreOptions& options);
-  ~Store();
+  // Makes a store of the databases that `fill` puts in its directory, which must have none yet. It
+  // gets a new identity and holds its keys. Until that is done, it does not open.
+  static absl::Status Recreate(const StoreOptions& options, const v1::LoadInfo& load,
+                               absl::FunctionRef<absl::Status()> fill);
 
   const std::string& id() const { return id_; }
+  // The identity that it had before any restore.
+  const std::string& origin() const { return origin_; }
   // Its dimensions live as long as the store.
   std::shared_ptr<const Catalog> catalog() const;
   GarbageLog& garbage() { return *garbage_; }
+  Database& database() { return *database_; }
+  // Held for a backup or an erasure: the one keeps files that the other must remove.
+  std::unique_lock<std::mutex> LockUpkeep() { return std::unique_lock(upkeep_); }
 
   // All or nothing. Returns one line for each difference.
   absl::StatusOr<std::vector<std::string>> ApplySchema(const v1::ApplySchemaRequest& request);
+
+  // All or nothing.
+  absl::Status ResumeKeys(const v1::ResumeKeysRequest& request, v1::ResumeKeysResponse& response);
 
   absl::StatusOr<v1::LoadReport> CommitFactLoad(const v1::CommitFactLoadRequest& request);
   // `target` is a dimension or a fact.
@@ -39,14 +54,21 @@ class Store {
   v1::GetStatusResponse Status() const;
 
  private:
+  // A file that is there from the start of Recreate to its end.
+  static constexpr char kRestoring[] = "restoring";
+
   Store() = default;
 
   absl::Status LockDirectory(const StoreOptions& options);
-  absl::Status CheckFormat();
+  absl::Status Load(const StoreOptions& options);
+  absl::Status CheckFormat(const std::filesystem::path& directory);
+  absl::Status HoldKeys(const v1::LoadInfo& load);
   absl::Status SetCatalog(disk::Catalog stored);
 
-  int lock_file_ = -1;
+  FileLock lock_;
   std::string id_;
+  std::string origin_;
+  std::mutex upkeep_;
   std::unique_ptr<Database> database_;
   std::unique_ptr<GarbageLog> garbage_;
   IndexBudget budget_;
@@ -57,5 +79,7 @@ class Store {
   mutable std::mutex catalog_mutex_;
   std::shared_ptr<const Catalog> catalog_;
 };
+
+std::string NewStoreId();
 
 }  // namespace dimkey

@@ -43,7 +43,8 @@ class Verifier {
     for (size_t i = 1; i < keys_.size(); ++i) {
       if (keys_[i] == keys_[i - 1]) Problem(absl::StrCat("key ", keys_[i], " is there twice"));
     }
-    if (std::max<SurrogateKey>(keys_.empty() ? 0 : keys_.back(), 0) != stored.highest_key()) {
+    if (std::max<SurrogateKey>(keys_.empty() ? 0 : keys_.back(), stored.skipped_to()) !=
+        stored.highest_key()) {
       Problem(absl::StrCat("the highest key is not the last one issued, ", stored.highest_key()));
     }
     return response_;

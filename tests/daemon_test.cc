@@ -1,8 +1,5 @@
 // The real programs: signals, ports, locks, metrics, restarts and memory.
 #include <google/protobuf/util/json_util.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <netinet/in.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
@@ -13,7 +10,7 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
-#include "tests/harness.h"
+#include "tests/ops/support.h"
 
 namespace dimkey {
 namespace {
@@ -21,37 +18,6 @@ namespace {
 using testing::HasSubstr;
 
 const std::string kShop = DIMKEY_SOURCE_DIR "/examples/shop/";
-
-std::string Scrape(int port) {
-  const int connection = socket(AF_INET, SOCK_STREAM, 0);
-  const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
-  std::string text;
-  if (connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
-    dprintf(connection, "GET /metrics HTTP/1.0\r\n\r\n");
-    char buffer[4096];
-    for (ssize_t got = 0; (got = read(connection, buffer, sizeof buffer)) > 0;)
-      text.append(buffer, got);
-  }
-  close(connection);
-  return text;
-}
-
-// The first reply to one message, for services whose stubs are not installed.
-std::string CallRaw(const std::string& address, const std::string& method,
-                    const std::string& bytes) {
-  grpc::GenericStub stub(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                                   Connection::ChannelArguments()));
-  const grpc::Slice slice(bytes);
-  const grpc::ByteBuffer request(&slice, 1);
-  grpc::ByteBuffer response;
-  grpc::ClientContext context;
-  std::promise<grpc::Status> done;
-  stub.UnaryCall(&context, method, {}, &request, &response,
-                 [&](const grpc::Status& status) { done.set_value(status); });
-  grpc::Slice reply;
-  if (!done.get_future().get().ok() || !response.DumpToSingleSlice(&reply).ok()) return "failed";
-  return {reply.begin(), reply.end()};
-}
 
 class Dimkeyd : public testing::Test {
  protected:
@@ -95,12 +61,41 @@ TEST_F(Dimkeyd, CountsFromZero) {
   EXPECT_THAT(metrics, testing::Not(HasSubstr("C99")));
 }
 
+TEST_F(Dimkeyd, GaugesFollowTheStore) {
+  const auto metric = [&](const std::string& series) {
+    return Metric(daemon_->metrics_port(), series);
+  };
+  const std::string values = R"(dimkey_garbage_open_values{dimension="customer"})";
+  const std::string records = R"(dimkey_garbage_open_records{dimension="customer"})";
+  const std::string loaded = R"(dimkey_last_load_timestamp_seconds{dimension="customer"})";
+  EXPECT_TRUE(Eventually([&] { return metric(values) == 0; }));
+  Ok(Client(daemon_->address()).Lookup(MakeLookup("customer", {"X", "X", "X", "Y", "Y"})));
+  EXPECT_TRUE(Eventually([&] { return metric(values) == 2 && metric(records) == 5; }));
+  const int64_t upserted =
+      Ok(Client(daemon_->address()).GetStatus()).dimensions(0).last_change().seconds();
+  Remote({"alias", "customer", "X", "C17"});
+  EXPECT_TRUE(Eventually([&] { return metric(values) == 1 && metric(records) == 2; }));
+
+  Start("127.0.0.1:0");
+  const v1::DimensionStatus customer = Ok(Client(daemon_->address()).GetStatus()).dimensions(0);
+  EXPECT_LT(FromTimestamp(customer.last_load()), FromTimestamp(customer.last_change()));
+  EXPECT_EQ(metric(loaded), upserted);
+  EXPECT_EQ(metric(R"(dimkey_last_load_timestamp_seconds{dimension="product"})"), std::nullopt);
+  EXPECT_EQ(metric(R"(dimkey_keys_held{dimension="customer"})"), 0);
+  EXPECT_EQ(metric(R"(dimkey_request_failures_total{code="DATA_LOSS",method="Lookup"})"), 0);
+  EXPECT_EQ(metric("dimkey_cache_limit_bytes"), 2.0 * (1 << 30));
+  EXPECT_GT(metric("dimkey_storage_bytes"), 1000);
+  EXPECT_GT(metric("dimkey_disk_free_bytes"), 0);
+  EXPECT_EQ(metric("dimkey_tls_certificate_expiry_timestamp_seconds"), std::nullopt);
+}
+
 TEST_F(Dimkeyd, AnswersHealthReflectionAndTheReadmesRequest) {
-  EXPECT_EQ(CallRaw(daemon_->address(), "/grpc.health.v1.Health/Check", ""), "\x08\x01");
-  EXPECT_THAT(
-      CallRaw(daemon_->address(), "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-              "\x3a\x01*"),
-      HasSubstr("dimkey.v1.DimkeyService"));
+  const auto ask = [&](const std::string& method, const std::string& bytes) {
+    return Ok(CallRaw(PlainChannel(daemon_->address()), method, bytes));
+  };
+  EXPECT_EQ(ask("/grpc.health.v1.Health/Check", ""), "\x08\x01");
+  EXPECT_THAT(ask("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "\x3a\x01*"),
+              HasSubstr("dimkey.v1.DimkeyService"));
   const std::string readme = ReadFile(DIMKEY_SOURCE_DIR "/README.md");
   std::smatch call;
   ASSERT_TRUE(std::regex_search(
@@ -108,8 +103,8 @@ TEST_F(Dimkeyd, AnswersHealthReflectionAndTheReadmesRequest) {
   v1::LookupRequest request;
   ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(call.str(1), &request).ok());
   v1::LookupResponse response;
-  ASSERT_TRUE(response.ParseFromString(
-      CallRaw(daemon_->address(), absl::StrCat("/", call.str(2)), request.SerializeAsString())));
+  ASSERT_TRUE(
+      response.ParseFromString(ask(absl::StrCat("/", call.str(2)), request.SerializeAsString())));
   EXPECT_THAT(response.result().keys(), testing::ElementsAre(1, -1));
 }
 
@@ -235,8 +230,9 @@ TEST(Command, TheDemoRuns) {
 }
 
 TEST(Command, ExplainsItself) {
-  for (const char* name : {"init", "apply", "upsert", "import", "alias", "undo", "load", "lookup",
-                           "history", "export", "garbage", "loads", "schema", "status", "verify"}) {
+  for (const char* name :
+       {"init", "apply", "upsert", "import", "alias", "undo", "load", "lookup", "history", "export",
+        "garbage", "loads", "schema", "status", "verify", "backup", "restore", "resume", "erase"}) {
     const CliResult help = RunCommand({name, "--help"});
     EXPECT_EQ(help.status, 0);
     EXPECT_THAT(help.out, HasSubstr(absl::StrCat("Examples:\n  dimkey ", name)));

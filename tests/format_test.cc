@@ -47,7 +47,7 @@ class Format : public testing::Test {
 
 TEST_F(Format, HasTheseBytes) {
   using std::string_literals::operator""s;
-  EXPECT_EQ(Hex(Family::kLog, "v"), "31");
+  EXPECT_EQ(Hex(Family::kLog, "v"), "32");
   EXPECT_EQ(Hex(Family::kKeyed, "ld\0\0\0\1x"s), "0000000000000002");
   EXPECT_EQ(Hex(Family::kLog, "b\0\0\0\1\0\0\0\0\0\0\0\1"s),
             absl::StrJoin({"56",
@@ -111,10 +111,15 @@ TEST_F(Format, ASpoolKeepsWhatGoesToDisk) {
   EXPECT_EQ(kept[3], std::string(9000, 'd'));
 }
 
-TEST_F(Format, RefusesAnUnknownVersion) {
-  Overwrite(Family::kLog, keys::kVersion, "2");
+TEST_F(Format, ReadsTheFirstVersionAndRefusesAnUnknownOne) {
+  Overwrite(Family::kLog, keys::kVersion, "1");
+  EXPECT_EQ(store_.Cli({"verify"}).status, 0);
+  EXPECT_EQ(Stored(Family::kLog, keys::kVersion), "1");
+  EXPECT_EQ(store_.Cli({"erase", "d", "K"}).status, 0);
+  EXPECT_EQ(Stored(Family::kLog, keys::kVersion), "2");
+  Overwrite(Family::kLog, keys::kVersion, "3");
   EXPECT_THAT(store_.Cli({"status"}).err,
-              testing::HasSubstr("format version 2, and this dimkey reads 1"));
+              testing::HasSubstr("format version 3, and this dimkey reads 2"));
 }
 
 TEST_F(Format, ADamagedHeadIsAnErrorAndNotAMiss) {
@@ -176,8 +181,8 @@ TEST_F(Format, ADamagedLogIsRefusedAndAnUnfinishedOneIsNot) {
   flipped[40] ^= 1;
   WriteFile(log, flipped);
   EXPECT_THAT(store_.Cli({"lookup", "d", "K"}).err, testing::HasSubstr("the store is damaged"));
-  WriteFile(log, bytes.substr(0, bytes.size() - 5));
-  EXPECT_EQ(store_.Cli({"lookup", "d", "L", "M"}).out, "3\n-1\n");
+  WriteFile(log, bytes + bytes.substr(0, 20));
+  EXPECT_EQ(store_.Cli({"lookup", "d", "L", "M"}).out, "3\n4\n");
 }
 
 }  // namespace

@@ -29,6 +29,9 @@ std::string WriteFile(const std::string& path, const std::string& bytes);
 // The path of one of this build's programs.
 std::string Program(const std::string& name);
 
+// A port of 127.0.0.1 that nothing listens on just now.
+int UnusedPort();
+
 // A child, which is killed when this object or this process ends. Failing to start one throws.
 class Process {
  public:
@@ -38,6 +41,8 @@ class Process {
   void Signal(int signal) const;
   // Sends `signal`, unless it is 0, and waits. Returns the exit status, or 128 plus a signal.
   int Wait(int signal = 0);
+  // A figure of its memory that /proc has, such as VmRSS.
+  int64_t Kilobytes(const std::string& figure) const;
   // Standard output and error so far.
   std::string output() const { return ReadFile(directory_ / "output"); }
   // Waits until the output has `text`, and returns it all.

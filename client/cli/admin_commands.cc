@@ -1,6 +1,10 @@
 #include "client/cli/admin_commands.h"
 
+#include "absl/strings/str_join.h"
+#include "client/cli/backend.h"
 #include "client/cli/json.h"
+#include "core/column.h"
+#include "storage/backups.h"
 
 namespace dimkey {
 namespace {
@@ -24,8 +28,83 @@ absl::Status RunVerify(const Invocation& run) {
   return sound ? absl::OkStatus() : absl::DataLossError("verify found problems");
 }
 
+absl::Status RunBackup(const Invocation& run) {
+  v1::CreateBackupRequest request;
+  request.set_name(run.flags.server.empty() ? BackupPath(run.flags).filename().string()
+                                            : run.flags.backups);
+  if (!IsUtf8(request.name())) return Invalid(Quoted(request.name()), " is not UTF-8");
+  request.set_keep(run.flags.keep);
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const v1::CreateBackupResponse response, client->CreateBackup(request));
+  run.console.Say(absl::StrCat("backup ", response.backup().id(), " is written and checked (",
+                               WithCommas(response.backup().bytes()), " bytes); ",
+                               run.flags.backups, " has ", response.kept()));
+  return run.flags.json ? run.console.Print(JsonLine(response)) : absl::OkStatus();
+}
+
+// With neither --highest nor --gap, this only says which dimensions hold their keys.
+absl::Status RunResume(const Invocation& run) {
+  v1::ResumeKeysRequest request;
+  for (const auto& [dimension, key] : run.flags.highest) {
+    v1::DimensionKey& highest = *request.add_highest();
+    highest.set_dimension(dimension);
+    highest.set_key(key);
+  }
+  if (run.flags.gap) request.set_gap(*run.flags.gap);
+  *request.mutable_load() = run.Load();
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const v1::ResumeKeysResponse response, client->ResumeKeys(request));
+  for (const v1::DimensionKey& next : response.next_keys()) {
+    run.console.Say(absl::StrCat(next.dimension(), ": the next key is ", next.key()));
+  }
+  run.console.Say(response.held().empty()
+                      ? "every dimension issues keys"
+                      : absl::StrCat("no key is issued in ", absl::StrJoin(response.held(), ", "),
+                                     " until dimkey resume --highest DIMENSION=KEY, or --gap N"));
+  return run.flags.json ? run.console.Print(JsonLine(response)) : absl::OkStatus();
+}
+
+absl::Status RunRestore(const Invocation& run) {
+  ASSIGN_OR_RETURN(const v1::Backup backup, Restore(run.flags.backups, run.flags.backup_id,
+                                                    EmbeddedStore(run.flags), run.Load()));
+  run.console.Say(absl::StrCat("restored backup ", backup.id(), " of ",
+                               FormatTime(FromTimestamp(backup.time())), " into ", run.flags.data,
+                               ", as a store with a new identity"));
+  return Within("the store is restored, but holds its keys until dimkey resume", RunResume(run));
+}
+
+absl::Status RunErase(const Invocation& run) {
+  ASSIGN_OR_RETURN(const auto keys, run.Keys());
+  v1::EraseRequest request;
+  request.set_dimension(run.flags.target);
+  for (size_t part = 0; part < keys[0].size(); ++part) {
+    v1::Column& column = *request.add_keys();
+    for (const std::vector<std::string>& key : keys) AppendText(column, key[part]);
+  }
+  *request.mutable_load() = run.Load();
+  ASSIGN_OR_RETURN(Client* const client, run.connect());
+  ASSIGN_OR_RETURN(const v1::EraseResponse response, client->Erase(request));
+  const uint64_t members = response.report().load().counts().deleted();
+  const uint64_t records = response.garbage_records();
+  run.console.Say(absl::StrCat(run.flags.target, ": erased ", WithCommas(members),
+                               members == 1 ? " member and " : " members and ", WithCommas(records),
+                               records == 1 ? " garbage record" : " garbage records"));
+  for (const uint64_t row : response.absent_rows()) {
+    run.console.Say("  the store had nothing of " + Quoted(run.flags.keys.at(row)));
+  }
+  run.console.Say(
+      "  earlier backups keep their copies, as does the warehouse until the next export");
+  return run.flags.json ? run.console.Print(JsonLine(response)) : absl::OkStatus();
+}
+
 }  // namespace
 
-Commands AdminCommands() { return {{"verify", RunVerify}}; }
+Commands AdminCommands() {
+  return {{"verify", RunVerify},
+          {"backup", RunBackup},
+          {"restore", RunRestore},
+          {"resume", RunResume},
+          {"erase", RunErase}};
+}
 
 }  // namespace dimkey

@@ -2,17 +2,38 @@
 
 namespace dimkey {
 
+StoreOptions EmbeddedStore(const Flags& flags) {
+  StoreOptions options;
+  options.directory = flags.data;
+  options.create = flags.command == "apply";
+  options.warm = false;
+  if (flags.cache_memory) options.cache_bytes = *flags.cache_memory;
+  return options;
+}
+
+std::filesystem::path BackupPath(const Flags& flags) {
+  std::error_code error;  // The backup meets it again, and reports it.
+  const std::filesystem::path given = std::filesystem::absolute(flags.backups, error);
+  std::filesystem::path path = std::filesystem::weakly_canonical(given, error);
+  if (error) path = given;
+  return path.has_filename() ? path : path.parent_path();
+}
+
 absl::StatusOr<Client*> Backend::Connect() {
-  if (client_) return &*client_;
-  if (!flags_.server.empty()) return &client_.emplace(flags_.server);
+  if (client_) return client_.get();
+  if (!flags_.server.empty()) {
+    const Credentials credentials{flags_.tls,     flags_.tls_ca, flags_.tls_cert,
+                                  flags_.tls_key, flags_.token,  flags_.token_file};
+    ASSIGN_OR_RETURN(client_, Client::Connect(flags_.server, credentials));
+    return client_.get();
+  }
   ServerOptions options;
-  options.store.directory = flags_.data;
-  options.store.create = flags_.command == "apply";
-  options.store.warm = false;
-  if (flags_.cache_memory) options.store.cache_bytes = *flags_.cache_memory;
+  options.store = EmbeddedStore(flags_);
+  if (flags_.command == "backup") options.backup_directory = BackupPath(flags_).parent_path();
   ASSIGN_OR_RETURN(server_, Server::Start(options));
-  return &client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()),
-                          ClientOptions());
+  client_ = std::make_unique<Client>(server_->InProcessChannel(Connection::ChannelArguments()),
+                                     ClientOptions());
+  return client_.get();
 }
 
 }  // namespace dimkey

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "client/cli/flags.h"
 #include "client/client.h"
@@ -20,7 +19,12 @@ class Backend {
  private:
   const Flags& flags_;
   std::unique_ptr<Server> server_;
-  std::optional<Client> client_;
+  std::unique_ptr<Client> client_;
 };
+
+// For a command that opens the data directory itself.
+StoreOptions EmbeddedStore(const Flags& flags);
+// The directory that such a command backs up to, in full.
+std::filesystem::path BackupPath(const Flags& flags);
 
 }  // namespace dimkey

@@ -1,0 +1,101 @@
+// The operations of a Database that concern its files more than its keys.
+#include <rocksdb/utilities/checkpoint.h>
+
+#include <thread>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "storage/database_handles.h"
+
+namespace dimkey {
+namespace {
+
+absl::Status AwaitReaders(absl::FunctionRef<bool()> done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return absl::AbortedError("an export or report that began earlier is still reading");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return absl::OkStatus();
+}
+
+bool HoldsKeys(const std::string& file) {
+  return absl::EndsWith(file, ".sst") || absl::EndsWith(file, ".log") ||
+         absl::StartsWith(file, "MANIFEST-");
+}
+
+}  // namespace
+
+absl::Status Database::Purge(std::span<const KeyRange> ranges) {
+  rocksdb::DB& db = *handles_->db;
+  RETURN_IF_ERROR(PrepareToWrite(0));
+  const uint64_t sequence = db.GetLatestSequenceNumber();
+  RETURN_IF_ERROR(handles_->Flush());
+  // A compaction keeps whatever a snapshot can see.
+  RETURN_IF_ERROR(AwaitReaders([&] {
+    uint64_t oldest = 0;  // If there is none.
+    db.GetIntProperty(rocksdb::DB::Properties::kOldestSnapshotSequence, &oldest);
+    return oldest == 0 || oldest >= sequence;
+  }));
+  for (const KeyRange& range : ranges) {
+    const std::string last = range.prefix + "\xFF\xFF";
+    const rocksdb::Slice begin(range.prefix);
+    const rocksdb::Slice end(last);
+    // The first pass may only move files to the last level, with their deleted keys.
+    for (const auto last_level :
+         {rocksdb::BottommostLevelCompaction::kSkip, rocksdb::BottommostLevelCompaction::kForce}) {
+      rocksdb::CompactRangeOptions options;
+      options.exclusive_manual_compaction = false;
+      options.bottommost_level_compaction = last_level;
+      RETURN_IF_ERROR(FromRocks(db.CompactRange(options, (*handles_)[range.family], &begin, &end)));
+    }
+  }
+
+  std::vector<std::string> files;
+  RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetChildren(db.GetName(), &files)));
+  // Flushing any write starts a new log, and a manifest that lists only today's files.
+  RETURN_IF_ERROR(Commit({{{Family::kLog, kNoKey, std::nullopt}}, {}}));
+  RETURN_IF_ERROR(handles_->Flush());
+  if (handles_->resumed) return Refused("a write to the disk has failed; restart the server first");
+  // This makes RocksDB search the directory, where a log from before a crash may have stayed.
+  RETURN_IF_ERROR(FromRocks(db.DisableFileDeletions()));
+  RETURN_IF_ERROR(FromRocks(db.EnableFileDeletions()));
+  // RocksDB deletes a file once nobody reads it.
+  return AwaitReaders([&] {
+    std::vector<rocksdb::LiveFileMetaData> tables;
+    db.GetLiveFilesMetaData(&tables);
+    absl::flat_hash_set<std::string> live;
+    for (const rocksdb::LiveFileMetaData& table : tables) live.insert(table.relative_filename);
+    std::erase_if(files, [&](const std::string& file) {
+      return !HoldsKeys(file) || live.contains(file) ||
+             db.GetEnv()->FileExists(absl::StrCat(db.GetName(), "/", file)).IsNotFound();
+    });
+    return files.empty();
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Clone() {
+  const std::filesystem::path path = scratch_ / "clone";
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  rocksdb::Checkpoint* made = nullptr;
+  RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(handles_->db.get(), &made)));
+  const std::unique_ptr<rocksdb::Checkpoint> checkpoint(made);
+  {
+    // A checkpoint lists the table files and then copies the log. With an ingestion in between, it
+    // could have a commit and lack the one before.
+    const std::shared_lock gate(handles_->gate);
+    RETURN_IF_ERROR(FromRocks(checkpoint->CreateCheckpoint(path.string())));
+  }
+  absl::StatusOr<std::unique_ptr<Database>> clone = Open(path, handles_->db->GetEnv());
+  if (clone.ok()) {
+    (*clone)->is_clone_ = true;
+  } else {
+    std::filesystem::remove_all(path, error);
+  }
+  return clone;
+}
+
+}  // namespace dimkey

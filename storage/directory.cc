@@ -1,0 +1,42 @@
+#include "storage/directory.h"
+
+#include <sys/file.h>
+
+#include "core/display.h"
+#include "core/sync_directory.h"
+
+namespace dimkey {
+
+absl::Status MakePrivateDirectory(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::create_directories(path, error)) {
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
+    RETURN_IF_ERROR(SyncDirectory(path / ".."));
+  }
+  return error ? absl::ErrnoToStatus(error.value(), Printable(path.string())) : absl::OkStatus();
+}
+
+uint64_t BytesBelow(const std::filesystem::path& path) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator it(path, error), end; it != end;
+       it.increment(error)) {
+    std::error_code gone;
+    const uint64_t size = it->file_size(gone);
+    if (!gone) bytes += size;
+  }
+  return bytes;
+}
+
+FileLock::~FileLock() {
+  if (file_ >= 0) close(file_);
+}
+
+absl::Status FileLock::Take(const std::filesystem::path& path, string_view held) {
+  file_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (file_ >= 0 && flock(file_, LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
+  if (errno == EWOULDBLOCK) return absl::UnavailableError(held);
+  return absl::ErrnoToStatus(errno, Printable(path.parent_path().string()));
+}
+
+}  // namespace dimkey

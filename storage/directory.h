@@ -1,0 +1,31 @@
+// The directories of stores and backups.
+#pragma once
+
+#include <filesystem>
+
+#include "core/base.h"
+
+namespace dimkey {
+
+// Makes the directory, durably and for its owner alone, unless it exists: business keys and
+// attributes are often personal data.
+absl::Status MakePrivateDirectory(const std::filesystem::path& path);
+
+// The size of all the files below `path`, as far as they can be read.
+uint64_t BytesBelow(const std::filesystem::path& path);
+
+// Keeps other processes out for as long as it lives.
+class FileLock {
+ public:
+  FileLock() = default;
+  FileLock(const FileLock&) = delete;
+  ~FileLock();
+
+  // Makes the file if need be. UNAVAILABLE, with the message `held`, if another has it.
+  absl::Status Take(const std::filesystem::path& path, string_view held);
+
+ private:
+  int file_ = -1;
+};
+
+}  // namespace dimkey
