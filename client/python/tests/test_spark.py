@@ -108,6 +108,8 @@ def test_failed_and_repeated_tasks_count_as_the_command_does(spark, shop, many_s
 
     assert keys_of(facts.coalesce(1).collect()) == expected
     assert len(facts.take(1)) == 1
+    # Two copies of each task in one stage. Spark speculates only on another host.
+    assert facts.union(facts).count() == 2 * len(many_sales)
     assert garbage_counts(shop) == {key: 2 * count for key, count in once.items()}
 
     # The shuffle is what holds this: without it, such a frame counts twice.

@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeVar, cast
 import pyarrow as pa
 
 from dimkey import _facts
-from dimkey._columns import positions_of
+from dimkey._columns import positions_of, whole_columns
 from dimkey._connection import Connection, Tuning, load_info
 from dimkey._credentials import Credentials, File
 from dimkey._errors import InvalidInput
@@ -18,7 +18,7 @@ from dimkey._store import Store, Time, time_text
 from dimkey._tables import enum_value
 from dimkey._upsert import Report, upsert
 from dimkey._values import scalar_text
-from dimkey.v1 import load_pb2, schema_pb2
+from dimkey.v1 import admin_pb2, load_pb2, schema_pb2
 from dimkey.v1.column_pb2 import TimeFormat
 from dimkey.v1.lookup_pb2 import BatchInfo, LookupRequest, ResolveRequest
 from dimkey.v1.watermark_pb2 import Watermark
@@ -270,6 +270,17 @@ class Client(Store):
             time_format=time_format(date_order, epoch_unit),
         )
         return upsert(self._connection, options, frame)
+
+    def erase(
+        self, dimension: str, keys: object, *, load_id: str | None = None
+    ) -> admin_pb2.EraseResponse:
+        """Removes these members' business keys and values from the store and the garbage log, for
+        good. Their surrogate keys stay. `keys` is as for `lookup`, and at most 100,000 rows."""
+        columns = to_columns(keys, "keys")
+        table = table_of(columns, ["keys"] * len(columns))
+        request = admin_pb2.EraseRequest(dimension=dimension, load=load_info(load_id))
+        request.keys.extend(whole_columns(table))
+        return self._call("Erase", request, admin_pb2.EraseResponse, True)
 
 
 def _resolve_stream(

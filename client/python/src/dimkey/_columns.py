@@ -65,6 +65,12 @@ def encode(
         first += len(window)
 
 
+def whole_columns(keys: pa.Table) -> list[Column]:
+    """For a call that cannot be split."""
+    arrays = (_wire_array(keys, Sent(i, name, True)) for i, name in enumerate(keys.column_names))
+    return [Column.FromString(b"".join(_frame(array, ""))) for array in arrays]
+
+
 def _windows(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
     held: list[pa.RecordBatch] = []
     room, any_given = rows, False

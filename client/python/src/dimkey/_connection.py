@@ -89,7 +89,7 @@ class Connection:
         self.address = address
         self.tuning = tuning
         self.reached = False
-        self._credentials = credentials
+        self.credentials = credentials
         self._channel = credentials.open_channel(address, _CHANNEL_OPTIONS)
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class Connection:
             stream = open_stream(
                 request.SerializeToString(),
                 timeout=None if follow else self.tuning.load_timeout,
-                metadata=self._credentials.metadata(),
+                metadata=self.credentials.metadata(),
             )
             try:
                 for body in stream:
@@ -173,7 +173,7 @@ class Connection:
 
         while True:
             stream = open_stream(
-                guarded(), timeout=self.tuning.load_timeout, metadata=self._credentials.metadata()
+                guarded(), timeout=self.tuning.load_timeout, metadata=self.credentials.metadata()
             )
             try:
                 return [reply.FromString(body) for body in stream]
@@ -186,7 +186,7 @@ class Connection:
 
     def _starter(self, method: str, timeout: float) -> Callable[[bytes], Any]:
         call: Any = self._channel.unary_unary(_SERVICE + method)
-        return lambda body: call.future(body, timeout, self._credentials.metadata())
+        return lambda body: call.future(body, timeout, self.credentials.metadata())
 
     def _finish(self, start: Callable[[bytes], Any], body: bytes, future: Any) -> bytes:
         retries = _Retries(self)
@@ -205,10 +205,12 @@ class _Retries:
         self._connection = connection
         self._failing_since: float | None = None
         self._pause = 0.01
+        self._token_was_refused = False
 
     def progressed(self) -> None:
         self._connection.reached = True
         self._failing_since = None
+        self._token_was_refused = False
 
     def pause_or_raise(self, failure: Any, repeatable: bool = True) -> None:
         connection = self._connection
@@ -220,6 +222,10 @@ class _Retries:
         elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and pushback.isdigit():
             connection.reached = True
             pause = max(self._pause, int(pushback) / 1000)
+        elif code == grpc.StatusCode.UNAUTHENTICATED and not self._token_was_refused:
+            # The file may have changed since this attempt read it.
+            self._token_was_refused = True
+            repeatable, pause = repeatable and bool(connection.credentials.token_file), 0
         else:
             raise from_status(code, message) from None
 

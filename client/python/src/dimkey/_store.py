@@ -2,7 +2,7 @@
 
 import datetime
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,15 @@ from dimkey._errors import InvalidInput
 from dimkey._tables import Export, Types, enum_value, from_messages, from_table
 from dimkey._upsert import Report
 from dimkey._values import scalar_text
-from dimkey.v1 import export_pb2, garbage_pb2, load_pb2, schema_pb2, service_pb2, watermark_pb2
+from dimkey.v1 import (
+    admin_pb2,
+    export_pb2,
+    garbage_pb2,
+    load_pb2,
+    schema_pb2,
+    service_pb2,
+    watermark_pb2,
+)
 from dimkey.v1.watermark_pb2 import Watermark
 
 Time = str | datetime.date
@@ -254,6 +262,21 @@ class Store:
         """Reads and checks the whole dimension. What is wrong is in `problems`."""
         request = service_pb2.VerifyRequest(dimension=dimension)
         return self._call("Verify", request, service_pb2.VerifyResponse, True)
+
+    def backup(self, name: str, *, keep: int = 0) -> admin_pb2.Backup:
+        """Adds a backup to the directory `name` below the server's --backup-dir. With `keep`, only
+        that many of the latest stay."""
+        request = admin_pb2.CreateBackupRequest(name=name, keep=keep)
+        return self._call("CreateBackup", request, admin_pb2.CreateBackupResponse, True).backup
+
+    def resume_keys(
+        self, highest: Mapping[str, int] | None = None, *, gap: int | None = None
+    ) -> admin_pb2.ResumeKeysResponse:
+        """Lets a restored store issue keys again: above the warehouse's `highest` for a dimension,
+        or else after skipping `gap`."""
+        keys = [admin_pb2.DimensionKey(dimension=d, key=key) for d, key in (highest or {}).items()]
+        request = admin_pb2.ResumeKeysRequest(highest=keys, gap=gap, load=load_info(None))
+        return self._call("ResumeKeys", request, admin_pb2.ResumeKeysResponse)
 
     def _pages(self, method: str, request: Any, kind: Any) -> Iterator[Any]:
         while True:
