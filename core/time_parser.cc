@@ -39,7 +39,8 @@ int MonthNamed(string_view word) {
 std::optional<Micros> ParseEpoch(string_view text, v1::EpochUnit unit) {
   const string_view whole = text.substr(0, text.find('.'));
   int64_t count = 0;
-  if (!absl::SimpleAtoi(whole, &count)) return std::nullopt;
+  // SimpleAtoi would skip a space before the point.
+  if (!absl::SimpleAtoi(whole, &count) || !absl::ascii_isdigit(whole.back())) return std::nullopt;
   std::optional<Micros> time = EpochToMicros(count, unit);
   if (!time || whole.size() == text.size()) return time;
   Micros scale = EpochToMicros(1, unit).value_or(0) * (text[0] == '-' ? -1 : 1);
@@ -47,7 +48,7 @@ std::optional<Micros> ParseEpoch(string_view text, v1::EpochUnit unit) {
     if (!absl::ascii_isdigit(c)) return std::nullopt;
     *time += (c - '0') * (scale /= 10);
   }
-  return time;
+  return *time < kYearOne ? std::nullopt : time;
 }
 
 }  // namespace
@@ -157,7 +158,8 @@ class TimeParser::Scanner {
     Take(':');
     const Number seconds = TakeNumber(2);
     if (!done() || hours.digits == 0 || hours.value > 23 || minutes.digits == 1 ||
-        minutes.value > 59 || seconds.value > 59) {
+        minutes.value > 59 || seconds.value > 59 || seconds.digits == 1 ||
+        seconds.digits > minutes.digits) {
       return std::nullopt;
     }
     const Micros offset = ((hours.value * 60 + minutes.value) * 60 + seconds.value) * kSecond;
@@ -209,7 +211,11 @@ std::optional<Days> TimeParser::ParseDate(Scanner& in) {
   } else {
     month = MonthNamed(in.TakeWord());
     in.SkipSeparators();
-    if (first.digits == 0) day = in.TakeNumber(2).value;
+    if (first.digits == 0) {
+      // March 2024 is a month, and not the 20th of March in a year 24.
+      if (Scanner(in).TakeNumber(5).digits == 4) return std::nullopt;
+      day = in.TakeNumber(2).value;
+    }
   }
   in.SkipSeparators();
   const Scanner::Number year = in.TakeNumber(4);

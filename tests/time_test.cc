@@ -34,7 +34,8 @@ TEST(Time, RefusesWhatIsNoTimeOrCouldBeTwo) {
   for (const char* text :
        {"", "x", "2024", "2023-02-29", "2024-13-01", "2024-03-04 25:00", "2024-03-04 10:60",
         "2024-03-04x", "2024-03-04 13:00 PM", "2024-03-04 10:00 EST", "2024-03-04T",
-        "1899-12-31T23:59:59.999999Z", "9999-12-31T00:00:00.000001Z", "0000-00-00"}) {
+        "1899-12-31T23:59:59.999999Z", "9999-12-31T00:00:00.000001Z", "0000-00-00", "March 2024",
+        "2024-03-04 10:00+01::30", "2024-03-04 10:00+01:00:5"}) {
     EXPECT_EQ(ReadTime(text), "bad") << text;
   }
   EXPECT_EQ(ReadTime("1900-01-01"), FormatTime(kBeginningOfTime));
@@ -53,6 +54,10 @@ TEST(Time, FollowsTheFormatAndTheZone) {
   format.set_epoch_unit(v1::EPOCH_UNIT_S);
   EXPECT_EQ(ReadTime("1709510400.25", "Asia/Tokyo", format), "2024-03-04T00:00:00.250000Z");
   EXPECT_EQ(ReadTime("9223372036854775807", "UTC", format), "bad");
+  EXPECT_EQ(ReadTime("1709510400 .25", "UTC", format), "bad");
+  TimeParser seconds(absl::UTCTimeZone(), format);
+  EXPECT_EQ(FormatTime(seconds.ParseInstant("-62135596800").value()), "0001-01-01T00:00:00Z");
+  EXPECT_EQ(seconds.ParseInstant("-62135596800.99"), std::nullopt);
   format.set_epoch_unit(v1::EPOCH_UNIT_NS);
   EXPECT_EQ(ReadTime("-1", "UTC", format), "1969-12-31T23:59:59.999999Z");
   EXPECT_EQ(ReadTime("2024-01-15 12:00", "Europe/Oslo"), "2024-01-15T11:00:00Z");
