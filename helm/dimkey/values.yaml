@@ -1,0 +1,115 @@
+image:
+  repository: dimkey # Where you pushed the image of docker/Dockerfile.
+  tag: "" # The chart's appVersion if empty.
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # Names of Secrets.
+
+# 1, or 0 to stop the server. Two would each issue the same keys, so more is refused.
+replicas: 1
+
+# The text of a schema file, applied at each start: --set-file schema=schema.yaml. It is text
+# because Helm would read a key such as NO or 007 as false or 7. If empty, use `dimkey apply`.
+schema: ""
+
+# The pod requests cacheMemory + workingMemory. Its limit counts cacheMemory twice, because an
+# index that is being replaced briefly takes twice its size.
+cacheMemory: 1Gi # For key indexes: about 55 bytes a member, plus its key.
+workingMemory: 1Gi # Half for requests in progress, and half for commits and RocksDB.
+cpu:
+  request: 500m
+  limit: ""
+
+garbage:
+  size: 1Gi
+  days: 30
+logLevel: info
+extraArgs: [] # Further flags of dimkeyd.
+
+persistence: # Kubernetes does not let these change after the install.
+  size: 20Gi
+  storageClass: "" # The cluster's default if empty.
+
+service:
+  type: ClusterIP
+  port: 7411
+  annotations: {}
+
+clusterDomain: cluster.local
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt. If empty, the chart makes an authority and a
+  # certificate, and keeps them across upgrades.
+  existingSecret: ""
+  extraNames: [] # Further DNS names for the chart's certificate.
+  # To require client certificates too, a Secret with the ca.crt that signs them, and a tls.crt
+  # and tls.key for the backup and test pods.
+  clientSecret: ""
+
+auth:
+  # Callers and their roles: load, write or admin. Each gets a Secret, RELEASE-client-NAME, with
+  # a token that is kept across upgrades. Set one to null to remove it.
+  clients:
+    admin: [admin]
+    loader: [load]
+    writer: [write]
+  # In place of those, a Secret with `tokens`, the server's file, and the tokens of the chart's
+  # own pods: `helm-test` (any role) and `backup` (admin).
+  existingSecret: ""
+
+backup:
+  enabled: false
+  schedule: "17 2 * * *"
+  keep: 7
+  size: 40Gi
+  storageClass: ""
+  existingClaim: "" # In place of a claim made by the chart.
+
+restore:
+  # Any new word here has the pod restore a backup, once, before the server starts. The store that
+  # was there is set aside on the volume.
+  once: ""
+  from: scheduled # A directory on the backup volume.
+  id: 0 # The backup's number there, or 0 for the latest.
+
+networkPolicy:
+  enabled: false
+  clients: # NetworkPolicyPeers that may call the service, besides the chart's own pods.
+    - podSelector: {}
+  scrapers: # Those that may read the metrics.
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+prometheusRule: # Needs serviceMonitor.
+  enabled: false
+  labels: {}
+  unknownKeyPercent: 1
+  disabled: [] # Names of alerts.
+
+dashboard: # A ConfigMap for Grafana's sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# On OpenShift, set the three ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  # Otherwise each start would open every data file to the group.
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile:
+    type: RuntimeDefault
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
