@@ -1,0 +1,44 @@
+import contextlib
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from cluster import Cluster
+from containers import Runtime
+from tools import REPOSITORY, run
+
+
+def pytest_sessionstart():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.exit("servers here listen on 0.0.0.0; `./dev test deploy` gives them a network", 2)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def image():
+    """A buildah container of the image under test, if there is one."""
+    if "DIMKEY_TEST_IMAGE" not in os.environ:
+        yield None
+        return
+    name = run("buildah", "from", "--pull-never", os.environ["DIMKEY_TEST_IMAGE"]).strip()
+    yield name
+    run("buildah", "rm", name)
+
+
+@pytest.fixture
+def runtime(image, tmp_path):
+    root = Path(run("buildah", "mount", image).strip() if image else "/")
+    programs = root / "usr/local/bin" if image else REPOSITORY / "build/bin"
+    runtime = Runtime(root, programs, tmp_path)
+    yield runtime
+    for container in runtime.containers:
+        container.stop()
+        print(container.log[-3000:])
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.ExitStack() as cleanup:
+        yield Cluster(tmp_path_factory.mktemp("cluster"), cleanup)

@@ -1,0 +1,134 @@
+"""Does a kubelet's work for the pods that the cluster has admitted: volumes, commands, probes."""
+
+import base64
+import tempfile
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from tools import wait_for
+
+
+def selects(labels, resource):
+    return labels.items() <= resource["metadata"]["labels"].items()
+
+
+def passes(probe):
+    request = health_pb2.HealthCheckRequest(service=probe["grpc"].get("service"))
+    with grpc.insecure_channel(f"127.0.0.1:{probe['grpc']['port']}") as channel:
+        try:
+            reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
+        except grpc.RpcError:
+            return False
+    return reply.status == reply.SERVING
+
+
+class Node:
+    def __init__(self, namespace, runtime):
+        self._namespace = namespace
+        self._runtime = runtime
+        self._pod = None
+        self.server = None
+
+    def secret(self, name):
+        data = self._namespace.get(f"secrets/{name}")["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def claim(self, name):
+        """The directory of a claim's volume. A new claim of the same name gets a new one."""
+        claim = self._namespace.get(f"persistentvolumeclaims/{name}")
+        return self._runtime.directory(claim["metadata"]["uid"])
+
+    def _project(self, pod, volume):
+        """Writes a volume's files, and swaps them all in at once behind the ..data link."""
+        files = {}
+        for source in volume["projected"]["sources"]:
+            if secret := source.get("secret"):
+                data = self.secret(secret["name"])
+                files |= {item["path"]: data[item["key"]] for item in secret["items"]}
+            else:
+                files |= self._namespace.get(f"configmaps/{source['configMap']['name']}")["data"]
+        root = self._runtime.directory(f"{pod['metadata']['uid']}/{volume['name']}")
+        version = Path(tempfile.mkdtemp(prefix="..", dir=root))
+        for name, text in files.items():
+            (version / name).write_text(text)
+            (version / name).chmod(volume["projected"]["defaultMode"])
+            if not (root / name).is_symlink():
+                (root / name).symlink_to(f"..data/{name}")
+        (root / "..next").symlink_to(version.name)
+        (root / "..next").rename(root / "..data")
+        return root
+
+    def _volumes(self, pod):
+        return {
+            volume["name"]: self._project(pod, volume)
+            if "projected" in volume
+            else self.claim(volume["persistentVolumeClaim"]["claimName"])
+            for volume in pod["spec"]["volumes"]
+        }
+
+    def _hosts(self):
+        """The names of the Services that lead to the server's gRPC port."""
+        if not self._pod:
+            return []
+        ports = {p["name"]: p["containerPort"] for p in self._pod["spec"]["containers"][0]["ports"]}
+        return [
+            f"{service['metadata']['name']}.{self._namespace.name}.svc"
+            for service in self._namespace.get("services")["items"]
+            if selects(service["spec"]["selector"], self._pod)
+            and any(p["port"] == ports[p["targetPort"]] == 7411 for p in service["spec"]["ports"])
+        ]
+
+    def _start(self, pod, container):
+        volumes = self._volumes(pod)
+        return self._runtime.start(
+            container["command"] + container["args"],
+            {variable["name"]: variable["value"] for variable in container.get("env", [])},
+            [
+                (volumes[mount["name"]], mount["mountPath"], mount.get("readOnly", False))
+                for mount in container["volumeMounts"]
+            ],
+            self._hosts(),
+        )
+
+    def _report(self, pod, **status):
+        self._namespace.request(
+            "PATCH", f"pods/{pod['metadata']['name']}/status", {"status": status}
+        )
+
+    def start_server(self):
+        """Waits for the StatefulSet to make a new pod, and runs it in place of the last one."""
+
+        def new_pod():
+            pod = self._namespace.get("pods/dimkey-0")
+            return (not self._pod or pod["metadata"]["uid"] != self._pod["metadata"]["uid"]) and pod
+
+        self._pod = wait_for(new_pod)
+        if self.server and self.server.running:
+            assert self.server.stop() == 0
+        for container in self._pod["spec"].get("initContainers", []):
+            self.server = self._start(self._pod, container)
+            if self.server.wait() != 0:
+                return
+        self.server = self._start(self._pod, self._pod["spec"]["containers"][0])
+
+    def serve(self):
+        """The same, and then requires its probes to pass."""
+        self.start_server()
+        container = self._pod["spec"]["containers"][0]
+        wait_for(lambda: passes(container["startupProbe"]) or not self.server.running)
+        assert passes(container["readinessProbe"]), self.server.log
+        assert passes(container["livenessProbe"])
+        self._report(self._pod, phase="Running", conditions=[{"type": "Ready", "status": "True"}])
+
+    def refresh_secrets(self):
+        self._volumes(self._pod)
+
+    def run_to_end(self, component):
+        """Waits for a pod of the test or the backup, runs it, and returns its container."""
+        selector = f"labelSelector=app.kubernetes.io/component={component}"
+        query = f"pods?{selector}&fieldSelector=status.phase=Pending"
+        (pod,) = wait_for(lambda: self._namespace.get(query)["items"])
+        container = self._start(pod, pod["spec"]["containers"][0])
+        self._report(pod, phase="Succeeded" if container.wait() == 0 else "Failed")
+        return container
