@@ -14,4 +14,4 @@ set_source_files_properties(${tables}/csv_marks.cc PROPERTIES SKIP_UNITY_BUILD_I
 target_link_libraries(fuzz_csv PRIVATE csv hwy::hwy)
 
 dimkey_fuzzer(request request_mutator.cc)
-target_link_libraries(fuzz_request PRIVATE dimkey_server)
+target_link_libraries(fuzz_request PRIVATE dimkey_grpc dimkey_server)

@@ -87,9 +87,7 @@ class FilledStore {
     if (request && follow && request->GetReflection()->GetBool(*request, follow)) return;
 
     const grpc::Status status = Send(channel_, call);
-    if (!request && !call.method->client_streaming()) {
-      return Require(!status.ok(), "bytes that do not parse are refused");
-    }
+    Require(request || !status.ok(), "bytes that do not parse are refused");
     const grpc::StatusCode code = status.error_code();
     Require(code != grpc::INTERNAL && code != grpc::DATA_LOSS && code != grpc::UNKNOWN,
             call.method->name(), " blames the store for a request: ", status.error_message());

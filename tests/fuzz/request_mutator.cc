@@ -214,14 +214,28 @@ const std::vector<FuzzedCall>& ValidCalls() {
           columns { name: "n" strings: "1" }
           columns { name: "a" strings: "2024-01-03T10:00:00Z" }
         })"}),
+      MakeCall("PutMemo", {R"(
+        watermark { target: "f" source: "s" destination: "t" follows: 0 memo_id: 7 } data: "m")"}),
       MakeCall("CommitFactLoad", {R"(
         fact: "f" load { id: "facts" } input_digest: "digest" counts { rows: 2 }
-        references { column: "c_key" dimension: "c" misses: 1 })"}),
+        references { column: "c_key" dimension: "c" misses: 1 }
+        watermark {
+          source: "s" destination: "t" column: "n" value: "2" follows: 0 memo_id: 7 memo_parts: 1
+        })"}),
+      MakeCall("GetWatermark", {R"(target: "f" source: "s" destination: "t")"}),
+      MakeCall("GetMemo", {R"(watermark { target: "f" source: "s" destination: "t" memo_id: 7 })"}),
+      MakeCall("GetLoad", {R"(target: "f" load_id: "facts")"}),
+      MakeCall("GetSchema", {R"(fact: "f" columns: ["K", "n", "t"])"}),
+      MakeCall("ApplySchema", {R"(dry_run: true yaml: "dimensions:\n"
+        "- {name: y, key: [{name: k, ignore: [case]}], attributes: [{name: a, scd: 1}]}\n")"}),
       MakeCall("GetHistory", {R"(dimension: "p" key: ["A", "1"])"}),
       MakeCall("Export", {R"(dimension: "c" since_revision: 1)"}),
       MakeCall("ListLoads", {R"(target: "c")"}),
       MakeCall("ReadGarbage", {"cursor: 1"}),
-      MakeCall("ReportGarbage", {R"(dimension: "c" limit: 2)"}),
+      MakeCall("ReportGarbage", {R"(dimension: "c" limit: 2 hints: true since { seconds: 1 })"}),
+      MakeCall("DismissGarbage", {R"(dimension: "c" value: "Z")"}),
+      MakeCall("Erase", {R"(dimension: "c" keys { strings: ["Å1", "Q"] })"}),
+      MakeCall("ResumeKeys", {"gap: 1"}),
   };
   return *calls;
 }
