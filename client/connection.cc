@@ -117,14 +117,17 @@ bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientC
       !std::exchange(reread_token_, true)) {
     return connection_.ReadTokenFile().ok();
   }
-  if (absl::IsCancelled(status_)) {
-    status_ =
-        Within("the server ended the call, as it does after --stall-seconds of silence", status_);
+  // gRPC also cancels a call that arrives just as the server stops.
+  const bool cancelled = absl::IsCancelled(status_);
+  if (cancelled) {
+    status_ = absl::CancelledError(
+        "the server ended the call: it is stopping, or this end was silent for its "
+        "--stall-seconds");
   }
   const std::optional<milliseconds> pushback =
       absl::IsResourceExhausted(status_) ? PushbackOf(context) : std::nullopt;
   if (pushback) connection_.reached_ = true;
-  if (!pushback && !absl::IsUnavailable(status_)) {
+  if (!pushback && !cancelled && !absl::IsUnavailable(status_)) {
     Progressed();
     return false;
   }
@@ -133,7 +136,7 @@ bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientC
   const auto patience = connection_.reached_ ? retry_for : std::min(retry_for, kSecondLong);
   if (!failing_since_) failing_since_ = Clock::now();
   if (Clock::now() - *failing_since_ >= patience) {
-    if (pushback) return false;
+    if (pushback || cancelled) return false;
     // With the wrong kind of connection, gRPC sees only that it closed.
     const bool refused = connection_.reached_ || absl::StrContains(status_.message(), "refused");
     status_ = absl::UnavailableError(

@@ -33,7 +33,7 @@ class Eraser {
       RETURN_IF_ERROR(times_.ambiguity());
       string_view key = name;
       ASSIGN_OR_RETURN(const Head head, view_.FindMember(key));
-      found_[name] = found_[key] = static_cast<bool>(head);
+      for (const string_view own : {string_view(name), key}) found_[own] = static_cast<bool>(head);
       if (head) members_.emplace(key, head);
     }
     if (members_.empty() || view_.stored().aliases() == 0) return absl::OkStatus();

@@ -143,7 +143,7 @@ TEST_F(Dimkeyd, StopsCleanlyAndItsFollowerResumes) {
             std::count(before.begin(), before.end(), '\n') + 1);
 }
 
-TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
+TEST_F(Dimkeyd, AClientRidesOutStopsAndAKillAndLogsEachMissOnce) {
   const std::string address = daemon_->address();
   Client client(address, {.batch_rows = 20});
   Texts keys(40'000, "C17");
@@ -151,9 +151,13 @@ TEST_F(Dimkeyd, AClientRidesOutAKillAndLogsEachMissOnce) {
   Ok(client.GetStatus());
   auto lookup =
       std::async(std::launch::async, [&] { return client.Lookup(MakeLookup("customer", keys)); });
-  while (Ok(client.GetStatus()).garbage().next_offset() < 50) std::this_thread::yield();
-  daemon_->Wait(SIGKILL);
-  Start(address);
+  uint64_t logged = 0;
+  for (const int signal : {SIGTERM, SIGKILL, SIGTERM}) {
+    logged += 50;
+    while (Ok(client.GetStatus()).garbage().next_offset() < logged) std::this_thread::yield();
+    EXPECT_EQ(daemon_->Wait(signal), signal == SIGTERM ? 0 : 128 + signal);
+    Start(address);
+  }
   EXPECT_EQ(Ok(lookup.get()).result().miss_rows_size(), 4000);
   EXPECT_EQ(Ok(client.GetStatus()).garbage().next_offset(), 4000);
 }

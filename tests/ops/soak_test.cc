@@ -11,6 +11,8 @@ namespace {
 constexpr int kSoakMembers = 20'000;
 constexpr int kSoakBatch = 1000;
 
+// Misses are many and rows are wide, so that RocksDB's write buffers fill early in a run.
+
 // Members keep their keys: only the first few get new versions, and nobody looks those up.
 absl::Status SoakLookup(Client& client, std::mt19937& random) {
   const int first = kSoakBatch + static_cast<int>(random() % (kSoakMembers - 2 * kSoakBatch));
@@ -18,7 +20,7 @@ absl::Status SoakLookup(Client& client, std::mt19937& random) {
   const uint64_t order = random();
   for (int i = 0; i < kSoakBatch; ++i) {
     rows[i] = {absl::StrCat(order, "-", i),
-               i % 100 == 0 ? absl::StrCat("stranger-", random() % 5000) : absl::StrCat(first + i),
+               i % 10 == 0 ? absl::StrCat("stranger-", random() % 5000) : absl::StrCat(first + i),
                "TEA"};
   }
   v1::ResolveRequest request;
@@ -26,7 +28,7 @@ absl::Status SoakLookup(Client& client, std::mt19937& random) {
   *request.mutable_columns() = MakeRows({"order", "id", "sku"}, rows).columns();
   ASSIGN_OR_RETURN(const v1::ResolveResponse response, client.Resolve(request));
   for (int i = 0; i < kSoakBatch; ++i) {
-    if (response.references(0).keys(i) != (i % 100 == 0 ? -1 : first + i + 1))
+    if (response.references(0).keys(i) != (i % 10 == 0 ? -1 : first + i + 1))
       return absl::UnknownError("a wrong key");
   }
   return absl::OkStatus();
@@ -36,7 +38,7 @@ absl::Status SoakUpsert(Client& client, std::mt19937& random) {
   std::vector<Texts> rows(20);
   const size_t first = random() % (kSoakBatch - rows.size());
   for (size_t i = 0; i < rows.size(); ++i)
-    rows[i] = {absl::StrCat(first + i), absl::StrCat(random())};
+    rows[i] = {absl::StrCat(first + i), absl::StrCat(random(), std::string(4000, 'c'))};
   return client.Upsert(Customers(rows)).status();
 }
 
