@@ -99,12 +99,14 @@ def test_an_address_needs_a_port(address):
         dimkey.connect(address)
 
 
-def test_only_overload_with_a_pushback_is_retried():
+def test_a_cancelled_call_and_overload_with_a_pushback_are_retried():
     seen = []
 
     def overloaded(request, context):
         seen.append(request)
-        if len(seen) < 3:
+        if len(seen) == 1:
+            context.abort(grpc.StatusCode.CANCELLED, "")
+        if len(seen) == 2:
             context.set_trailing_metadata([("grpc-retry-pushback-ms", "1")])
         context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"attempt {len(seen)}")
 

@@ -219,6 +219,9 @@ class _Retries:
         if code == grpc.StatusCode.UNAVAILABLE:
             message = f"no dimkeyd answers at {connection.address}: {message}"
             pause = self._pause
+        elif code == grpc.StatusCode.CANCELLED:  # Nobody waits on a call that this side cancels.
+            message = "the server ended the call, as it does when it stops or after --stall-seconds"
+            pause = self._pause
         elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and pushback.isdigit():
             connection.reached = True
             pause = max(self._pause, int(pushback) / 1000)
