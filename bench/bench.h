@@ -13,9 +13,11 @@
 
 namespace dimkey {
 
-void BenchLookup();
-void BenchFacts();
-void BenchDimension();
+using Arguments = std::vector<std::string>;
+
+void BenchApi(const Arguments& arguments);
+void BenchGrowth(const Arguments& arguments);
+void BenchLookup(const Arguments& arguments);
 
 inline void Require(bool condition, const std::string& what) {
   if (!condition) throw std::runtime_error(what);

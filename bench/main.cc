@@ -1,22 +1,33 @@
+// The parts of the benchmarks that need C++. bench/suite runs them.
 #include <iostream>
 #include <map>
 
 #include "bench/bench.h"
 #include "core/program.h"
+#include "tests/postgres_server.h"
+
+namespace {
+
+// Prints its URL, and serves until standard input ends.
+void ServePostgres(const dimkey::Arguments& settings) {
+  const dimkey::PostgresServer server(settings);
+  std::cout << server.url() << '\n' << std::flush;
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, void (*)()> all = {{"lookup", dimkey::BenchLookup},
-                                                 {"facts", dimkey::BenchFacts},
-                                                 {"dimension", dimkey::BenchDimension}};
-  std::vector<std::string> chosen(argv + 1, argv + argc);
-  if (chosen.empty()) chosen = {"lookup", "facts", "dimension"};
+  const std::map<std::string, void (*)(const dimkey::Arguments&)> parts = {
+      {"api", dimkey::BenchApi},
+      {"growth", dimkey::BenchGrowth},
+      {"lookup", dimkey::BenchLookup},
+      {"postgres", ServePostgres}};
   dimkey::SetUpProgram();
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
-    for (const std::string& name : chosen) {
-      dimkey::Require(all.contains(name), "the benchmarks are lookup, facts and dimension");
-      all.at(name)();
-    }
+    dimkey::Require(argc > 1 && parts.contains(argv[1]), "run this through ./dev bench");
+    parts.at(argv[1])({argv + 2, argv + argc});
   } catch (const std::exception& error) {
     std::cerr << "bench: " << error.what() << "\n";
     return 1;

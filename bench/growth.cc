@@ -92,25 +92,6 @@ void Snapshots() {
   Require(store.counts.unchanged() == kRows, "wrong counts");
   absl::PrintF("  snapshot of %d, unchanged: %.2f s, and the store grows by %d bytes\n", kRows,
                unchanged, store.Bytes() - before);
-  const double changed =
-      snapshot("2024-01-03", Members(
-                                 kRows, [](size_t i) { return i % 100 == 1 ? kRows + i : i; },
-                                 [](size_t i) { return i % 20 == 0 ? i + 1 : i; }));
-  Require(store.counts.new_versions() == kRows / 20 && store.counts.deleted() == kRows / 100,
-          "wrong counts");
-  absl::PrintF("  snapshot of %d, 5%% changed, 1%% new, 1%% gone: %.2f s\n", kRows, changed);
-  uint64_t rows = 0;
-  v1::ExportRequest request;
-  request.set_dimension("d");
-  const double exported = Seconds([&] {
-    const absl::Status status =
-        store.client.Export(request, [&](const v1::ExportResponse& response) {
-          rows += RowsIn(response.table().columns(0));
-          return absl::OkStatus();
-        });
-    Require(status.ok(), status.ToString());
-  });
-  absl::PrintF("  export of its %d rows: %.2f s\n", rows, exported);
 }
 
 void DeepHistory(size_t versions) {
@@ -148,8 +129,8 @@ void DeepHistory(size_t versions) {
 
 }  // namespace
 
-void BenchDimension() {
-  absl::PrintF("dimension: upserts of 85-byte rows through the C++ client, synced\n");
+void BenchGrowth(const Arguments&) {
+  absl::PrintF("upserts of 85-byte rows through the C++ client, synced\n");
   for (const size_t members : {10'000, 10'000'000}) SmallUpserts(members);
   Snapshots();
   for (const size_t versions : {10'000, 100'000}) DeepHistory(versions);

@@ -1,0 +1,1 @@
+"""dimkey beside its peers. docs/performance.md has the method."""
