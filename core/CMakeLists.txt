@@ -8,3 +8,7 @@ target_link_libraries(dimkey_core
   PUBLIC dimkey_messages absl::flat_hash_map absl::flat_hash_set absl::status absl::statusor
          absl::str_format absl::strings absl::synchronization absl::time
   PRIVATE ICU::uc simdjson::simdjson PkgConfig::yaml)
+# Its loops over whole columns become vector code only at this level.
+if(NOT DIMKEY_SANITIZE)
+  target_compile_options(dimkey_core PRIVATE $<$<CONFIG:Release>:-O3>)
+endif()

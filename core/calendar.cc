@@ -28,7 +28,7 @@ absl::StatusOr<Calendar> Calendar::Make(const v1::Calendar& definition) {
   if (definition.fiscal_year_start() > 12) {
     return Invalid("fiscal_year_start is a month from 1 to 12");
   }
-  return Calendar{*first, *last, DigitsOf(FormatDay(*first)), DigitsOf(FormatDay(*last)),
+  return Calendar{*first, *last, DayDigits(*first), DayDigits(*last),
                   std::max(1, static_cast<int>(definition.fiscal_year_start()))};
 }
 

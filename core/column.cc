@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "core/bytes.h"
 #include "core/display.h"
 #include "core/limits.h"
 #include "core/normalise.h"
@@ -17,15 +18,17 @@ std::string Label(const v1::Column& column) {
 std::shared_ptr<v1::Column> Pack(const v1::Column& column) {
   auto packed = std::make_shared<v1::Column>();
   for (const std::string& text : column.strings()) AppendText(*packed, text);
+  if (column.integers().empty()) return packed;
+  ByteWriter offsets(*packed->mutable_offsets(), (column.integers_size() + 1) * sizeof(uint32_t));
+  ByteWriter data(*packed->mutable_data(), column.integers_size() * kMostTimeBytes);
+  const char* const start = data.at();
+  offsets.Put(BytesOf(uint32_t{0}));
   for (const int64_t value : column.integers()) {
     const std::optional<Micros> time = column.unit() == v1::EPOCH_UNIT_UNSPECIFIED
                                            ? std::nullopt
                                            : EpochToMicros(value, column.unit());
-    if (time) {
-      AppendText(*packed, FormatTime(*time));
-    } else {
-      AppendText(*packed, absl::AlphaNum(value).Piece());
-    }
+    data.at() = time ? PutTime(*time, data.at()) : PutDecimal(value, data.at());
+    offsets.Put(BytesOf(static_cast<uint32_t>(data.at() - start)));
   }
   return packed;
 }
@@ -38,8 +41,9 @@ absl::Status CheckOffsets(const v1::Column& column) {
   }
   if (offsets.empty()) return absl::OkStatus();
   uint32_t falls = 0;
-  for (size_t i = 4; i < offsets.size(); i += 4) {
-    falls |= LoadAs<uint32_t>(&offsets[i]) < LoadAs<uint32_t>(&offsets[i - 4]) ? 1 : 0;
+  const char* const bytes = offsets.data();
+  for (size_t i = 1, count = offsets.size() / 4; i < count; ++i) {
+    falls |= LoadAs<uint32_t>(bytes + i * 4) < LoadAs<uint32_t>(bytes + i * 4 - 4) ? 1 : 0;
   }
   if (falls != 0) return Invalid(Label(column), " has offsets that decrease");
   if (LoadAs<uint32_t>(&offsets[offsets.size() - 4]) > column.data().size()) {
@@ -76,6 +80,7 @@ absl::StatusOr<ColumnView> ColumnView::Of(const v1::Column& column, size_t rows)
   ColumnView view;
   view.column_ = &column;
   view.size_ = rows;
+  view.unavailable_ = column.unavailable();
   if (!column.validity().empty()) view.validity_ = column.validity().data();
   const bool packed = !column.offsets().empty();
   if (!packed) view.packed_ = Pack(column);
@@ -83,6 +88,16 @@ absl::StatusOr<ColumnView> ColumnView::Of(const v1::Column& column, size_t rows)
   view.offsets_ = text.offsets().data();
   view.data_ = text.data();
   return view;
+}
+
+bool ColumnView::IsUtf8() const {
+  if (IsAscii(data_)) return true;
+  // Valid text that is cut only between characters is valid in every piece.
+  for (size_t row = 0; row <= size_; ++row) {
+    const auto at = LoadAs<uint32_t>(offsets_ + row * 4);
+    if (at < data_.size() && (data_[at] & 0xC0) == 0x80) return false;
+  }
+  return dimkey::IsUtf8(data_);
 }
 
 std::vector<Micros> ColumnView::EventTimes(TimeParser& times) const {
@@ -122,11 +137,6 @@ absl::Status CheckRowNumbers(const v1::RowNumbers& numbers, size_t rows) {
     return absl::OkStatus();
   }
   return Invalid("a batch has ", rows, " rows but ", numbers.each_size(), " row numbers");
-}
-
-uint64_t RowNumber(const v1::RowNumbers& numbers, size_t index) {
-  if (!numbers.each().empty()) return numbers.each(static_cast<int>(index));
-  return std::max<uint64_t>(numbers.first(), 1) + index;
 }
 
 ColumnNames::ColumnNames(std::vector<std::string> names) : names_(std::move(names)) {

@@ -34,6 +34,12 @@ class ColumnView {
     return {data_.data() + begin, LoadAs<uint32_t>(offsets_ + row * 4 + 4) - begin};
   }
 
+  bool IsUnavailable(size_t row) const {
+    return row / 8 < unavailable_.size() && (unavailable_[row / 8] >> (row % 8) & 1) != 0;
+  }
+  // Whether every row is.
+  bool IsUtf8() const;
+
   // Each row as an event time, or kBadTime.
   std::vector<Micros> EventTimes(TimeParser& times) const;
 
@@ -47,6 +53,7 @@ class ColumnView {
   const char* offsets_ = nullptr;
   const char* validity_ = nullptr;
   string_view data_;
+  string_view unavailable_;
   size_t size_ = 0;
 };
 
@@ -63,7 +70,10 @@ absl::StatusOr<std::vector<ColumnView>> ViewBatch(const Columns& columns);
 
 // Fails unless `numbers` can number `rows` rows.
 absl::Status CheckRowNumbers(const v1::RowNumbers& numbers, size_t rows);
-uint64_t RowNumber(const v1::RowNumbers& numbers, size_t index);
+inline uint64_t RowNumber(const v1::RowNumbers& numbers, size_t index) {
+  if (!numbers.each().empty()) return numbers.each(static_cast<int>(index));
+  return std::max<uint64_t>(numbers.first(), 1) + index;
+}
 
 // Appends a row to a packed column.
 inline void AppendText(v1::Column& column, string_view text) {

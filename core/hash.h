@@ -18,7 +18,7 @@ struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
 };
 
-inline uint64_t Hash64(string_view bytes, uint64_t seed) {
+[[gnu::always_inline]] inline uint64_t Hash64(string_view bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
@@ -32,11 +32,14 @@ inline Fingerprint FingerprintOf(string_view bytes) {
 class Digest {
  public:
   void Add(string_view bytes, const std::array<int64_t, 4>& numbers = {}) {
+    Add(FingerprintOf(bytes), numbers);
+  }
+  [[gnu::flatten]] void Add(Fingerprint bytes, const std::array<int64_t, 4>& numbers) {
     const struct {
       Fingerprint before;
       Fingerprint added;
       std::array<int64_t, 4> numbers;
-    } step{state_, FingerprintOf(bytes), numbers};
+    } step{state_, bytes, numbers};
     state_ = FingerprintOf(BytesOf(step));
   }
   std::string bytes() const { return std::string(BytesOf(state_)); }

@@ -58,22 +58,22 @@ void KeyNormaliser::SetColumns(std::span<const ColumnView* const> columns) {
   columns_ = columns;
   parts_.resize(columns.size());
   const CellSpec& first = spec_.cells[0];
-  trim_only_ = columns.size() == 1 && first.type == v1::VALUE_TYPE_TEXT &&
-               !first.ignore.Has(v1::IGNORE_CASE) && !first.ignore.Has(v1::IGNORE_SYMBOLS) &&
-               IsAscii(columns[0]->data());
+  const string_view bytes = columns[0]->data();
+  most_plain_bytes_ = 0;
+  if (columns.size() > 1) return;
+  if (first.type == v1::VALUE_TYPE_TEXT && !first.ignore.Has(v1::IGNORE_CASE) &&
+      !first.ignore.Has(v1::IGNORE_SYMBOLS) && IsAscii(bytes)) {
+    most_plain_bytes_ = kMaxKeyBytes;
+    least_plain_first_ = ' ';
+  } else if (first.type == v1::VALUE_TYPE_INTEGER && AllDigits(bytes)) {
+    most_plain_bytes_ = std::numeric_limits<int64_t>::digits10;
+    least_plain_first_ = '0';
+  }
 }
 
-void KeyNormaliser::NormaliseRows(size_t first, std::span<NormalisedKey> out) {
-  const ColumnView& column = *columns_[0];
-  for (size_t i = 0; i < out.size(); ++i) {
-    const string_view text = column[first + i];
-    if (trim_only_ && text.size() - 1 < kMaxKeyBytes && text.front() > ' ' && text.back() > ' ') {
-      out[i] = {text};
-      continue;
-    }
-    for (size_t part = 0; part < parts_.size(); ++part) parts_[part] = (*columns_[part])[first + i];
-    out[i] = Normalise(parts_);
-  }
+NormalisedKey KeyNormaliser::NormaliseParts(size_t row) {
+  for (size_t part = 0; part < parts_.size(); ++part) parts_[part] = (*columns_[part])[row];
+  return Normalise(parts_);
 }
 
 std::string KeyNormaliser::DescribeFault(const NormalisedKey& key,

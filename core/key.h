@@ -39,10 +39,15 @@ class KeyNormaliser {
   // As Normalise, for a key that a user names; one that is unusable is an error.
   absl::StatusOr<std::string> NormaliseNamed(std::span<const string_view> parts);
 
-  // Says which columns the next calls of NormaliseRows read.
+  // Says which columns the next calls of NormaliseRow read.
   void SetColumns(std::span<const ColumnView* const> columns);
-  // Sets out[i] to the key of row first + i.
-  void NormaliseRows(size_t first, std::span<NormalisedKey> out);
+  NormalisedKey NormaliseRow(size_t row) {
+    const string_view text = (*columns_[0])[row];
+    if (text.size() - 1 < most_plain_bytes_ && text.front() > least_plain_first_ &&
+        text.back() > ' ')
+      return {text};
+    return NormaliseParts(row);
+  }
 
   // Why the key of `parts` is unusable.
   std::string DescribeFault(const NormalisedKey& key, std::span<const string_view> parts) const;
@@ -50,10 +55,15 @@ class KeyNormaliser {
   void Clear() { arena_.Clear(); }
 
  private:
+  NormalisedKey NormaliseParts(size_t row);
+
   const DimensionSpec& spec_;
   TimeParser& times_;
   std::span<const ColumnView* const> columns_;
-  bool trim_only_ = false;  // One column of ASCII, with nothing to fold.
+  // If there is one column and all its bytes are plain, a key is normal as it stands provided that
+  // it has at most this size, and starts above this character.
+  size_t most_plain_bytes_ = 0;
+  char least_plain_first_ = ' ';
   std::vector<string_view> parts_;
   std::string scratch_;
   std::string joined_;

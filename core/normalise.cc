@@ -7,8 +7,10 @@
 #include <unicode/utf8.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "absl/strings/ascii.h"
+#include "core/bytes.h"
 
 namespace dimkey {
 namespace {
@@ -44,12 +46,9 @@ icu::UnicodeString FoldWidth(const icu::UnicodeString& text) {
   return folded;
 }
 
-string_view FoldUnicode(string_view utf8, IgnoreSet ignore, std::string& scratch) {
-  const icu::Normalizer2& nfc = Get(icu::Normalizer2::getNFCInstance);
+void FoldWithIcu(string_view utf8, IgnoreSet ignore, std::string& out) {
   const icu::StringPiece piece(utf8.data(), static_cast<int32_t>(utf8.size()));
   UErrorCode error = U_ZERO_ERROR;
-  if (ignore == IgnoreSet() && nfc.isNormalizedUTF8(piece, error)) return utf8;
-
   icu::UnicodeString text = icu::UnicodeString::fromUTF8(piece);
   if (ignore.Has(v1::IGNORE_WIDTH)) text = FoldWidth(text);
   // Folding is defined on decomposed text, and keeps it decomposed.
@@ -62,8 +61,61 @@ string_view FoldUnicode(string_view utf8, IgnoreSet ignore, std::string& scratch
     if (ignore.Has(v1::IGNORE_SYMBOLS) && IsSymbol(c)) continue;
     kept.append(ignore.Has(v1::IGNORE_KANA) && IsKatakana(c) ? c + kKatakanaToHiragana : c);
   }
+  Get(icu::Normalizer2::getNFCInstance).normalize(kept, error).toUTF8String(out);
+}
+
+// What FoldWithIcu makes of one character, if no neighbour can change that: up to seven bytes, and
+// in the top byte one more than their number. Otherwise kNeedsNeighbours.
+constexpr uint64_t kNeedsNeighbours = UINT64_MAX;
+
+uint64_t FoldAlone(UChar32 c, string_view utf8, IgnoreSet ignore) {
+  const icu::Normalizer2& nfc = Get(icu::Normalizer2::getNFCInstance);
+  const icu::UnicodeString own(c);
+  std::string folded;
+  FoldWithIcu(utf8, ignore, folded);
+  for (const icu::UnicodeString& form :
+       {own, FoldWidth(own), icu::UnicodeString::fromUTF8(folded)}) {
+    if (!form.isEmpty() && !nfc.hasBoundaryBefore(form.char32At(0))) return kNeedsNeighbours;
+  }
+  if (folded.size() > 7) return kNeedsNeighbours;
+  uint64_t packed = (folded.size() + 1) << 56;
+  std::memcpy(&packed, folded.data(), folded.size());
+  return packed;
+}
+
+// Returns false if the text must be folded as a whole.
+bool FoldEachCharacter(string_view utf8, IgnoreSet ignore, std::string& scratch) {
+  // Only the pages that are touched take memory.
+  static std::atomic<uint64_t> known[IgnoreSet::kCount][0x10000];
+  const auto* bytes = reinterpret_cast<const uint8_t*>(utf8.data());
+  ByteWriter out(scratch, utf8.size() * 8);
+  for (size_t next = 0; next < utf8.size();) {
+    const size_t start = next;
+    UChar32 c = 0;
+    U8_NEXT_UNSAFE(bytes, next, c);
+    if (c > 0xFFFF) return false;
+    std::atomic<uint64_t>& own = known[ignore.number()][c];
+    uint64_t folded = own.load(std::memory_order_relaxed);
+    if (folded == 0)
+      own.store(folded = FoldAlone(c, utf8.substr(start, next - start), ignore),
+                std::memory_order_relaxed);
+    if (folded == kNeedsNeighbours) return false;
+    std::memcpy(out.at(), &folded, sizeof folded);
+    out.at() += (folded >> 56) - 1;
+  }
+  return true;
+}
+
+string_view FoldUnicode(string_view utf8, IgnoreSet ignore, std::string& scratch) {
+  const icu::StringPiece piece(utf8.data(), static_cast<int32_t>(utf8.size()));
+  UErrorCode error = U_ZERO_ERROR;
+  if (ignore == IgnoreSet() && Get(icu::Normalizer2::getNFCInstance).isNormalizedUTF8(piece, error))
+    return utf8;
   scratch.clear();
-  nfc.normalize(kept, error).toUTF8String(scratch);
+  if (!FoldEachCharacter(utf8, ignore, scratch)) {
+    scratch.clear();
+    FoldWithIcu(utf8, ignore, scratch);
+  }
   return Trim(scratch);
 }
 

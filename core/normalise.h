@@ -19,6 +19,10 @@ class IgnoreSet {
   bool Includes(IgnoreSet other) const { return (other.bits_ & ~bits_) == 0; }
   bool operator==(const IgnoreSet&) const = default;
 
+  // Each set has a number below this.
+  static constexpr uint32_t kCount = 1U << v1::Ignore_MAX;
+  uint32_t number() const { return (bits_ >> 1) % kCount; }
+
  private:
   uint32_t bits_ = 0;
 };

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/arena.h"
-#include "core/base.h"
+#include "core/bytes.h"
 
 namespace dimkey {
 
@@ -18,6 +18,20 @@ inline string_view TextOf(const Cell& cell) { return cell.value_or(string_view("
 
 inline constexpr uint8_t kLongCell = 0xFF;
 
+inline constexpr size_t kMostCellOverhead = 5;
+
+// Writes `unset` unset cells and then one with `text`. Returns the end.
+inline char* PutCell(size_t unset, string_view text, char* at) {
+  for (; unset > 0; --unset) *at++ = '\0';
+  if (text.size() + 1 < kLongCell) {
+    *at++ = static_cast<char>(text.size() + 1);
+  } else {
+    *at++ = static_cast<char>(kLongCell);
+    at = CopyBytes(BytesOf(static_cast<uint32_t>(text.size())), at);
+  }
+  return CopyBytes(text, at);
+}
+
 // Appends one row to a string. Unset cells at the end take no space, so adding an attribute
 // leaves every stored row valid.
 class RowWriter {
@@ -29,14 +43,8 @@ class RowWriter {
       ++unset_;
       return;
     }
-    for (; unset_ > 0; --unset_) out_ += '\0';
-    if (cell->size() + 1 < kLongCell) {
-      out_ += static_cast<char>(cell->size() + 1);
-    } else {
-      out_ += static_cast<char>(kLongCell);
-      Append(out_, BytesOf(static_cast<uint32_t>(cell->size())));
-    }
-    Append(out_, *cell);
+    ByteWriter out(out_, unset_ + kMostCellOverhead + cell->size());
+    out.at() = PutCell(std::exchange(unset_, 0), *cell, out.at());
   }
 
  private:

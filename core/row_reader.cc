@@ -36,11 +36,6 @@ absl::Status CheckOptions(const DimensionSpec& spec, const v1::UpsertOptions& op
   return absl::OkStatus();
 }
 
-bool IsUnavailable(const ColumnView& column, size_t row) {
-  const std::string& bits = column.column().unavailable();
-  return row / 8 < bits.size() && (bits[row / 8] >> (row % 8) & 1) != 0;
-}
-
 void SetFault(InputRow& row, std::string fault) {
   if (row.fault.empty()) row.fault = std::move(fault);
 }
@@ -191,10 +186,10 @@ void RowReader::ReadValidity(const std::vector<ColumnView>& columns, size_t inde
 void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
   // An imported special member's business key is only a label.
   if (options_.has_adopt() && row.sequence <= 0) return;
-  for (size_t i = 0; i < parts_.size(); ++i) parts_[i] = columns[cell_columns_[i]][index];
-  normaliser_.Clear();
-  const NormalisedKey key = normaliser_.Normalise(parts_);
+  const NormalisedKey key = normaliser_.NormaliseRow(index);
   row.key = key.bytes;
+  if (key.ok() && specials_.empty()) return;
+  for (size_t i = 0; i < parts_.size(); ++i) parts_[i] = columns[cell_columns_[i]][index];
   if (!key.ok()) {
     SetFault(row, normaliser_.DescribeFault(key, parts_));
   } else if (const auto special = specials_.empty() ? std::nullopt : specials_.Find(key, parts_)) {
@@ -203,37 +198,48 @@ void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, In
 }
 
 void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
-  cells_.clear();
-  RowWriter writer(cells_);
   const bool special = options_.has_adopt() && row.sequence <= 0;
   const size_t count = row.kind == Observation::kValues ? cell_columns_.size() : spec_.key_parts;
+  size_t at = ends_.empty() ? 0 : ends_.back();
+  size_t unset = 0;
   size_t bytes = 0;
   for (size_t i = 0; i < count; ++i) {
     const int column = cell_columns_[i];
-    if (column < 0 || (i >= spec_.key_parts && IsUnavailable(columns[column], index))) {
-      writer.Add(std::nullopt);
+    if (column < 0 || (i >= spec_.key_parts && columns[column].IsUnavailable(index))) {
+      ++unset;
       continue;
     }
-    const CellSpec& cell = spec_.cells[i];
-    const string_view text = columns[column][index];
+    string_view text = columns[column][index];
     bytes += text.size();
     if (bytes > kMaxRowBytes) {
       SetFault(row, absl::StrCat("the row is past the limit of ", kMaxRowBytes, " bytes"));
       break;
     }
-    const Cell value = cell.type == v1::VALUE_TYPE_TEXT && plain_[column]
-                           ? text
-                           : StoredValue(text, cell.type, times_, scratch_);
-    if (!value && !special) {
-      SetFault(row, absl::StrCat(DescribeBadValue(text, cell.type), " (", cell.name, ")"));
+    if (const CellSpec& cell = spec_.cells[i];
+        cell.type != v1::VALUE_TYPE_TEXT || !plain_[column]) {
+      const Cell value = StoredValue(text, cell.type, times_, scratch_);
+      if (!value && !special)
+        SetFault(row, absl::StrCat(DescribeBadValue(text, cell.type), " (", cell.name, ")"));
+      text = TextOf(value);
     }
-    writer.Add(TextOf(value));
+    const size_t most = at + unset + kMostCellOverhead + text.size();
+    if (most > cells_.size()) cells_.resize(2 * most);
+    at = PutCell(std::exchange(unset, 0), text, &cells_[at]) - cells_.data();
   }
-  row.row = cells_;
+  ends_.push_back(at);
 }
 
-absl::Status RowReader::Read(const v1::Batch& batch,
-                             absl::FunctionRef<absl::Status(const InputRow&)> sink) {
+absl::Status RowReader::Deliver(Sink sink) {
+  for (size_t i = 0, begin = 0; i < rows_.size(); begin = ends_[i++])
+    rows_[i].row = {cells_.data() + begin, ends_[i] - begin};
+  absl::Status taken = sink(rows_);
+  rows_.clear();
+  ends_.clear();
+  normaliser_.Clear();
+  return taken;
+}
+
+absl::Status RowReader::Read(const v1::Batch& batch, Sink sink) {
   ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewBatch(batch.columns()));
   const std::string& source = options_.load().source();
   if (absl::Status bound = Bind(batch.columns()); !bound.ok()) {
@@ -243,7 +249,7 @@ absl::Status RowReader::Read(const v1::Batch& batch,
   RETURN_IF_ERROR(CheckRowNumbers(batch.rows(), rows));
   plain_.clear();
   for (const ColumnView& column : columns) {
-    plain_.push_back(IsAscii(column.data()));
+    plain_.push_back(column.IsUtf8());
     if (!column.column().unavailable().empty() &&
         (options_.has_snapshot() || options_.has_adopt())) {
       return Invalid("some rows lack column ", Quoted(column.column().name()),
@@ -251,14 +257,19 @@ absl::Status RowReader::Read(const v1::Batch& batch,
     }
   }
 
+  std::vector<const ColumnView*> key_columns(spec_.key_parts);
+  for (size_t i = 0; i < key_columns.size(); ++i) key_columns[i] = &columns[cell_columns_[i]];
+  normaliser_.SetColumns(key_columns);
+
   auto fault = batch.faults().begin();
   for (size_t index = 0; index < rows; ++index) {
-    InputRow row;
+    InputRow& row = rows_.emplace_back();
     row.number = RowNumber(batch.rows(), index);
     if (fault != batch.faults().end() && fault->index() == index) {
       row.fault = fault->cause().empty() ? "the row is unusable" : Printable(fault->cause());
       ++fault;
     } else if (op_column_ >= 0 && !ReadOperation(columns[op_column_][index], row)) {
+      rows_.pop_back();
       continue;
     }
     if (row.fault.empty() && row.kind == Observation::kValues && !missing_attribute_.ok()) {
@@ -267,13 +278,19 @@ absl::Status RowReader::Read(const v1::Batch& batch,
     options_.has_adopt() ? ReadValidity(columns, index, row) : ReadOrder(columns, index, row);
     ReadKey(columns, index, row);
     ReadCells(columns, index, row);
-    if (!row.fault.empty()) {
+    const bool faulty = !row.fault.empty();
+    if (faulty) {
       if (!times_.ambiguity().ok()) return Within(Where(row.number), times_.ambiguity());
       row.kind = Observation::kExempt;
+      row.is_staged = options_.has_snapshot() && !row.key.empty();
+      ends_.pop_back();
       ReadCells(columns, index, row);
     }
-    RETURN_IF_ERROR(sink(row));
+    // A fault may end the load, and must do so before a later row's does.
+    if (faulty || rows_.size() == kRowsAtOnce || ends_.back() > kMaxRowBytes)
+      RETURN_IF_ERROR(Deliver(sink));
   }
+  RETURN_IF_ERROR(Deliver(sink));
   if (fault != batch.faults().end()) return Invalid("a batch's faults are out of order or range");
   return absl::OkStatus();
 }

@@ -27,17 +27,21 @@ struct InputRow {
   int64_t sequence = kNoSequence;  // In an import: the surrogate key.
   Micros until = kEndOfTime;       // In an import: the end of validity, as written.
   std::string fault;               // Why the row is unusable, if it is.
+  bool is_staged = true;           // A rejected row is too, if a snapshot must not miss its member.
 };
 
 class RowReader {
  public:
+  using Sink = absl::FunctionRef<absl::Status(std::span<const InputRow>)>;
+  static constexpr size_t kRowsAtOnce = 256;
+
   // Fails if the options contradict each other or the dimension.
   static absl::StatusOr<std::unique_ptr<RowReader>> Make(const DimensionSpec& spec,
                                                          const v1::UpsertOptions& options);
 
-  // Calls `sink` for each row but before-images. Views last for that call.
-  // Fails on what is wrong with the batch as a whole, and with the first error of `sink`.
-  absl::Status Read(const v1::Batch& batch, absl::FunctionRef<absl::Status(const InputRow&)> sink);
+  // Gives `sink` the rows but before-images, at most kRowsAtOnce at a time. Views last for that
+  // call. Fails on what is wrong with the batch as a whole, and with the first error of `sink`.
+  absl::Status Read(const v1::Batch& batch, Sink sink);
 
   // The options' `at`, or kUndated.
   Micros at() const { return at_; }
@@ -59,6 +63,7 @@ class RowReader {
   void ReadValidity(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   void ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   void ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  absl::Status Deliver(Sink sink);
 
   const DimensionSpec& spec_;
   const v1::UpsertOptions& options_;
@@ -77,9 +82,12 @@ class RowReader {
   absl::Status missing_attribute_;  // An error only once a row has values.
   std::vector<std::string> ignored_;
 
-  std::vector<bool> plain_;  // For each input column of the batch: it is all ASCII.
+  std::vector<char> plain_;  // For each input column of the batch: every value is UTF-8.
   std::vector<string_view> parts_;
+  std::vector<InputRow> rows_;
+  // The cells of rows_, and where each row's cells end. The bytes after those are room for more.
   std::string cells_;
+  std::vector<size_t> ends_;
   std::string scratch_;
 };
 

@@ -16,10 +16,10 @@ void PutDigits(uint32_t value, char* out) {
 }
 
 void PutDay(Days day, char* out) {
-  const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(day))};
-  PutDigits<4>(static_cast<int>(date.year()), out);
-  PutDigits<2>(static_cast<unsigned>(date.month()), out + 5);
-  PutDigits<2>(static_cast<unsigned>(date.day()), out + 8);
+  const uint32_t digits = DayDigits(day);
+  PutDigits<4>(digits / 10'000, out);
+  PutDigits<2>(digits / 100 % 100, out + 5);
+  PutDigits<2>(digits % 100, out + 8);
 }
 
 }  // namespace
@@ -32,18 +32,32 @@ std::string FormatDay(Days day) {
   return {text, sizeof text - 1};
 }
 
+uint32_t DayDigits(Days day) {
+  const std::chrono::year_month_day date{std::chrono::sys_days(std::chrono::days(day))};
+  return static_cast<int>(date.year()) * 10'000 + static_cast<unsigned>(date.month()) * 100 +
+         static_cast<unsigned>(date.day());
+}
+
 std::string FormatTime(Micros time) {
+  char text[kMostTimeBytes];
+  return {text, PutTime(time, text)};
+}
+
+char* PutTime(Micros time, char* text) {
   const int64_t day = FloorDivide(time, kDay);
   const auto second = static_cast<uint32_t>((time - day * kDay) / kSecond);
   const auto fraction = static_cast<uint32_t>((time - day * kDay) % kSecond);
-  char text[] = "yyyy-mm-ddThh:mm:ss.ffffffZ";
+  string_view("yyyy-mm-ddThh:mm:ss.ffffffZ").copy(text, kMostTimeBytes);
   PutDay(static_cast<Days>(day), text);
   PutDigits<2>(second / 3600, text + 11);
   PutDigits<2>(second / 60 % 60, text + 14);
   PutDigits<2>(second % 60, text + 17);
+  if (fraction == 0) {
+    text[19] = 'Z';
+    return text + 20;
+  }
   PutDigits<6>(fraction, text + 20);
-  if (fraction == 0) text[19] = 'Z';
-  return {text, fraction == 0 ? 20 : sizeof text - 1};
+  return text + kMostTimeBytes;
 }
 
 google::protobuf::Timestamp ToTimestamp(Micros time) {

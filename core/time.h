@@ -36,6 +36,13 @@ std::string FormatDay(Days day);
 // 2024-03-01T00:00:00Z, with six digits of fraction if there is any.
 std::string FormatTime(Micros time);
 
+// The same, written at `out`. Returns the end.
+char* PutTime(Micros time, char* out);
+inline constexpr size_t kMostTimeBytes = 27;
+
+// 20240301.
+uint32_t DayDigits(Days day);
+
 google::protobuf::Timestamp ToTimestamp(Micros time);
 Micros FromTimestamp(const google::protobuf::Timestamp& time);
 

@@ -23,6 +23,39 @@ std::optional<Days> MakeDay(int year, int month, int day) {
   return std::chrono::sys_days(date).time_since_epoch().count();
 }
 
+// Whether the eight bytes at `text` are as `shape` has them, where a 0 stands for any digit. Sets
+// byte i of `pairs` to the number that bytes i and i + 1 make.
+bool HasShape(const char* text, const char (&shape)[9], uint64_t& pairs) {
+  uint64_t limits = 0;
+  for (int i = 0; i < 8; ++i) limits |= uint64_t{shape[i] == '0' ? 0x76U : 0x7FU} << (8 * i);
+  const uint64_t digits = LoadAs<uint64_t>(text) ^ LoadAs<uint64_t>(shape);
+  pairs = digits * 10 + (digits >> 8);
+  return ((digits | (digits + limits)) & 0x8080808080808080) == 0;
+}
+
+// Nearly every time is 2024-03-04, perhaps with 05:06:07 and a Z. This reads those without a
+// branch for each character, and gives kBadTime for anything else.
+Micros ReadUsualTime(string_view text) {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t clock = 0;
+  const auto at = [](uint64_t pairs, int byte) {
+    return static_cast<int>(pairs >> (8 * byte) & 0xFF);
+  };
+  if (text.size() != 10 &&
+      !((text.size() == 19 || (text.size() == 20 && text[19] == 'Z')) &&
+        (text[10] == 'T' || text[10] == ' ') && HasShape(&text[11], "00:00:00", clock) &&
+        at(clock, 0) < 24 && at(clock, 3) < 60 && at(clock, 6) < 60)) {
+    return kBadTime;
+  }
+  if (!HasShape(text.data(), "0000-00-", start) || !HasShape(&text[2], "00-00-00", end))
+    return kBadTime;
+  const std::optional<Days> day =
+      MakeDay(at(start, 0) * 100 + at(start, 2), at(end, 3), at(end, 6));
+  return day ? *day * kDay + ((at(clock, 0) * 60 + at(clock, 3)) * 60 + at(clock, 6)) * kSecond
+             : kBadTime;
+}
+
 // 1 to 12, or 0.
 int MonthNamed(string_view word) {
   static constexpr std::array<const char*, 12> kMonths = {
@@ -228,8 +261,14 @@ std::optional<Days> TimeParser::ParseDate(Scanner& in) {
   return date;
 }
 
+inline std::optional<TimeParser::Reading> TimeParser::Parse(string_view text) {
+  const Micros usual = ReadUsualTime(text);
+  return usual != kBadTime ? Reading{usual, text.back() == 'Z'} : ParseAny(text);
+}
+
 // Flattened, so that the scanner lives in registers.
-[[gnu::flatten]] std::optional<TimeParser::Reading> TimeParser::Parse(string_view text) {
+[[gnu::flatten, gnu::noinline]] std::optional<TimeParser::Reading> TimeParser::ParseAny(
+    string_view text) {
   text = Trim(text);
   Scanner in(text);
   const std::optional<Days> day = ParseDate(in);
@@ -259,7 +298,7 @@ Days TimeParser::DayOf(Micros time) const {
 
 Micros TimeParser::StartOf(Days day) const { return FromLocal(day * kDay); }
 
-std::optional<Micros> TimeParser::ParseInstant(string_view text) {
+[[gnu::flatten]] std::optional<Micros> TimeParser::ParseInstant(string_view text) {
   // With a unit, 20240304 is a count like any other.
   if (unit_ != v1::EPOCH_UNIT_UNSPECIFIED) {
     if (const auto time = ParseEpoch(Trim(text), unit_)) return time;
@@ -271,7 +310,7 @@ std::optional<Micros> TimeParser::ParseInstant(string_view text) {
   return time;
 }
 
-std::optional<Days> TimeParser::ParseDay(string_view text) {
+[[gnu::flatten]] std::optional<Days> TimeParser::ParseDay(string_view text) {
   const std::optional<Reading> reading = Parse(text);
   if (!reading) return std::nullopt;
   const int64_t day = reading->absolute ? DayOf(reading->time) : FloorDivide(reading->time, kDay);
@@ -279,7 +318,7 @@ std::optional<Days> TimeParser::ParseDay(string_view text) {
   return static_cast<Days>(day);
 }
 
-Micros TimeParser::ParseEventTime(string_view text) {
+[[gnu::flatten]] Micros TimeParser::ParseEventTime(string_view text) {
   const Micros time = ParseInstant(text).value_or(kBadTime);
   if (IsWithinTime(time)) return time;
   // A number that would be a time of these decades is more likely a whole column of them than

@@ -44,6 +44,7 @@ class TimeParser {
   class Scanner;
 
   std::optional<Reading> Parse(string_view text);
+  std::optional<Reading> ParseAny(string_view text);
   std::optional<Days> ParseDate(Scanner& in);
   std::nullopt_t Ambiguous(string_view text, string_view advice);
   Micros FromLocal(Micros local) const;

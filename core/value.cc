@@ -12,10 +12,6 @@
 namespace dimkey {
 namespace {
 
-bool AllDigits(string_view text) {
-  return std::all_of(text.begin(), text.end(), [](char c) { return c >= '0' && c <= '9'; });
-}
-
 // digits × 10^exponent, with no zeros at either end of the digits.
 struct Decimal {
   bool negative = false;
@@ -59,6 +55,12 @@ bool SameTypedValue(string_view a, string_view b, v1::ValueType type) {
 }
 
 }  // namespace
+
+bool AllDigits(string_view text) {
+  uint8_t highest = 0;  // Without a branch, so that a whole column is one vector loop.
+  for (const char c : text) highest = std::max(highest, static_cast<uint8_t>(c - '0'));
+  return highest <= 9;
+}
 
 std::optional<int64_t> ParseInteger(string_view text) {
   text = Trim(text);
@@ -116,6 +118,8 @@ std::string DescribeBadValue(string_view text, v1::ValueType type) {
                       ShortName(type),
                       number && absl::StrContains(text, ',')
                           ? ": write numbers without grouping, and with a decimal point"
+                      : type == v1::VALUE_TYPE_TIMESTAMP && ParseInteger(text)
+                          ? ": if it counts from 1970, give --epoch-unit"
                           : "");
 }
 

@@ -10,6 +10,8 @@
 
 namespace dimkey {
 
+bool AllDigits(string_view text);
+
 // Reads 7, +7, 007 and 7.0, but not 7.5. Never goes through a double.
 std::optional<int64_t> ParseInteger(string_view text);
 

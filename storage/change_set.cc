@@ -3,42 +3,16 @@
 #include <algorithm>
 
 #include "storage/loads.h"
+#include "storage/sort_keys.h"
 
 namespace dimkey {
-namespace {
 
-// Sorting by the first bytes after the common prefix, held beside the pointer, spares most
-// comparisons a cache miss.
-struct SortableEntry {
-  uint64_t high;
-  uint64_t low;
-  Entry entry;
-};
-
-std::vector<SortableEntry> SortEntries(const std::vector<Entry>& entries) {
-  if (entries.empty()) return {};
-  string_view common = entries[0].key();
-  for (const Entry entry : entries) {
-    const string_view key = entry.key();
-    common =
-        common.substr(0, std::mismatch(common.begin(), common.end(), key.begin(), key.end()).first -
-                             common.begin());
-  }
-  std::vector<SortableEntry> sorted;
-  sorted.reserve(entries.size());
-  for (const Entry entry : entries) {
-    uint64_t words[2] = {};
-    entry.key().copy(reinterpret_cast<char*>(words), sizeof words, common.size());
-    sorted.push_back({__builtin_bswap64(words[0]), __builtin_bswap64(words[1]), entry});
-  }
-  std::sort(sorted.begin(), sorted.end(), [](const SortableEntry& a, const SortableEntry& b) {
-    if (a.high != b.high) return a.high < b.high;
-    return a.low != b.low ? a.low < b.low : a.entry.key() < b.entry.key();
+Row WithoutDropped(const DimensionSpec& spec, Row row, Arena& arena) {
+  if (!spec.has_dropped_cells) return row;
+  return CombineRows(row, Row(), arena, [&](size_t i, const Cell& cell, const Cell&) {
+    return spec.cells[i].dropped ? std::nullopt : cell;
   });
-  return sorted;
 }
-
-}  // namespace
 
 Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, const Knowledge& known,
                            Arena& arena) {
@@ -47,11 +21,7 @@ Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, cons
       ConflictsWithType0(spec, member.versions.back().values, known.observed)) {
     return {};
   }
-  if (!spec.has_dropped_cells) return FingerprintOf(known.observed);
-  return FingerprintOf(
-      CombineRows(known.observed, Row(), arena, [&](size_t i, const Cell& cell, const Cell&) {
-        return spec.cells[i].dropped ? std::nullopt : cell;
-      }));
+  return FingerprintOf(WithoutDropped(spec, known.observed, arena));
 }
 
 ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
@@ -118,23 +88,21 @@ absl::Status ChangeSet::AddRecord(Head old, const Member& member, Fingerprint fi
   head_.clear();
   Entry::AppendKey(record_.key, head_);
   Head::Encode(record_, location, member, old, fingerprint, head_);
-  if (head_chunks_.empty() ||
-      head_chunks_.back().size() + head_.size() > head_chunks_.back().capacity()) {
-    head_chunks_.emplace_back().reserve(std::min(head_bytes_, Spool::kChunkBytes) + head_.size());
+  if (head_.size() > head_room_.size()) {
+    const size_t size =
+        std::max(head_.size(), std::clamp<size_t>(head_bytes_, 65536, 4 * Spool::kChunkRoom));
+    head_room_ = {head_pages_.emplace_back(size).As<char>(), size};
   }
-  std::string& heads = head_chunks_.back();
-  heads_.emplace_back(heads.data() + heads.size());
-  heads += head_;
+  heads_.emplace_back(head_room_.data());
+  std::memcpy(head_room_.data(), head_.data(), head_.size());
+  head_room_ = head_room_.subspan(head_.size());
   head_bytes_ += head_.size();
   if (old) Count(record_.key, old, -1);
   Count(record_.key, heads_.back().head(), 1);
 
   if (chunk_.size() - block_starts_.back() < kBlockBytes) return absl::OkStatus();
   CloseBlock();
-  if (chunk_.size() < Spool::kChunkBytes) return absl::OkStatus();
-  RETURN_IF_ERROR(SpoolBlocks());
-  chunk_.reserve(Spool::kChunkBytes + 4 * kBlockBytes);
-  return absl::OkStatus();
+  return chunk_.size() < Spool::kChunkBytes ? absl::OkStatus() : SpoolBlocks();
 }
 
 void ChangeSet::Count(string_view key, Head head, int sign) {
@@ -186,11 +154,15 @@ absl::Status ChangeSet::GenerateHeads(SortedEdits::Sink sink) const {
     Append(key, own);
     return sink(key, head);
   };
-  const std::vector<SortableEntry> sorted = SortEntries(heads_);
+  const std::vector<uint32_t> sorted =
+      SortedByKey(heads_.size(), [&](size_t i) { return heads_[i].key(); });
   auto forgotten = forgotten_.begin();
   for (size_t i = 0; i < sorted.size(); ++i) {
-    if (i + 8 < sorted.size()) sorted[i + 8].entry.Prefetch();
-    const Entry entry = sorted[i].entry;
+    if (i + 64 < sorted.size()) {
+      __builtin_prefetch(&heads_[sorted[i + 64]]);
+      heads_[sorted[i + 32]].Prefetch();
+    }
+    const Entry entry = heads_[sorted[i]];
     for (; forgotten != forgotten_.end() && *forgotten <= entry.key(); ++forgotten) {
       if (*forgotten != entry.key()) RETURN_IF_ERROR(edit(*forgotten, std::nullopt));
     }

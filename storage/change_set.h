@@ -77,12 +77,16 @@ class ChangeSet {
   std::vector<string_view> blocks_;
   size_t block_bytes_ = 0;
 
-  std::deque<std::string> head_chunks_;
+  std::deque<Pages> head_pages_;
+  std::span<char> head_room_;  // What is left of the last.
   std::string head_;
   std::vector<Entry> heads_;
   size_t head_bytes_ = 0;
   std::vector<std::string> forgotten_;
 };
+
+// `row` as an input would have it today: without the attributes that the schema has left out.
+Row WithoutDropped(const DimensionSpec& spec, Row row, Arena& arena);
 
 // What a head's fingerprint is, for a member of which `known` is known.
 Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, const Knowledge& known,

@@ -30,28 +30,23 @@ constexpr SurrogateKey kGap = std::numeric_limits<SurrogateKey>::min();
 
 std::string IdBytes(uint32_t id) { return std::string(BytesOf(__builtin_bswap32(id))); }
 
-void PutVarint(uint64_t value, std::string& out) {
-  if (value < 0x80) {
-    out += static_cast<char>(value);
-    return;
-  }
-  uint8_t bytes[10];
-  out.append(reinterpret_cast<char*>(bytes),
-             CodedOutputStream::WriteVarint64ToArray(value, bytes) - bytes);
+constexpr size_t kMostNumberBytes = 10;
+
+void PutVarint(uint64_t value, ByteWriter& out) {
+  out.at() = reinterpret_cast<char*>(
+      CodedOutputStream::WriteVarint64ToArray(value, reinterpret_cast<uint8_t*>(out.at())));
 }
 
-void PutBytes(string_view bytes, std::string& out) {
+void PutBytes(string_view bytes, ByteWriter& out) {
   PutVarint(bytes.size(), out);
-  Append(out, bytes);
+  out.Put(bytes);
 }
 
-void PutNumber(int64_t value, std::string& out) {
+void PutNumber(int64_t value, ByteWriter& out) {
   const auto* common = std::find(kCommonNumbers.begin(), kCommonNumbers.end(), value);
-  if (common != kCommonNumbers.end()) {
-    out += static_cast<char>(common - kCommonNumbers.begin() + 1);
-  } else {
-    Append(out += '\0', BytesOf(value));
-  }
+  out.Put(common != kCommonNumbers.end() ? static_cast<char>(common - kCommonNumbers.begin() + 1)
+                                         : '\0');
+  if (common == kCommonNumbers.end()) out.Put(BytesOf(value));
 }
 
 // Once a read fails, ok() is false and every later read gives zero.
@@ -141,61 +136,74 @@ uint64_t RecordEncoder::RowIndex(Row row) {
   return rows_.size() - 1;
 }
 
-void RecordEncoder::Encode(const Record& record, std::string& block) {
-  rows_.clear();
-  body_.clear();
+[[gnu::flatten]] void RecordEncoder::EncodeBody(const Record& record) {
+  const MemberChange& change = record.change;
+  const size_t numbers = 8 + 7 * change.versions.size() + 5 * change.observations.size() +
+                         4 * change.restatements.size();
+  ByteWriter out(body_, numbers * kMostNumberBytes + record.alias_of.value_or("").size());
   const uint64_t observed = RowIndex(record.known.observed);
   if (record.alias_of) {
-    PutBytes(*record.alias_of, body_);
+    PutBytes(*record.alias_of, out);
   } else {
-    const MemberChange& change = record.change;
-    PutVarint(observed, body_);
-    PutNumber(record.known.time, body_);
-    PutNumber(record.known.sequence, body_);
-    PutNumber(change.touches_from, body_);
-    PutVarint(change.versions.size(), body_);
+    PutVarint(observed, out);
+    PutNumber(record.known.time, out);
+    PutNumber(record.known.sequence, out);
+    PutNumber(change.touches_from, out);
+    PutVarint(change.versions.size(), out);
     for (const Version& version : change.versions) {
-      PutVarint(version.key, body_);
-      PutNumber(version.from, body_);
-      PutNumber(version.to, body_);
-      PutVarint(RowIndex(version.values), body_);
-      PutVarint(version.inferred ? 1 : 0, body_);
-      PutVarint(record.revision - version.created, body_);
-      PutVarint(record.revision - version.updated, body_);
+      PutVarint(version.key, out);
+      PutNumber(version.from, out);
+      PutNumber(version.to, out);
+      PutVarint(RowIndex(version.values), out);
+      PutVarint(version.inferred ? 1 : 0, out);
+      PutVarint(record.revision - version.created, out);
+      PutVarint(record.revision - version.updated, out);
     }
-    PutVarint(change.observations.size(), body_);
+    PutVarint(change.observations.size(), out);
     for (const Observation& o : change.observations) {
-      PutVarint(o.kind | (o.undated ? kUndatedRow : 0) | (o.boundary ? kBoundary : 0), body_);
-      PutNumber(o.time, body_);
-      PutNumber(o.sequence, body_);
-      PutVarint(RowIndex(o.row), body_);
-      PutVarint(record.revision - o.revision, body_);
+      PutVarint(o.kind | (o.undated ? kUndatedRow : 0) | (o.boundary ? kBoundary : 0), out);
+      PutNumber(o.time, out);
+      PutNumber(o.sequence, out);
+      PutVarint(RowIndex(o.row), out);
+      PutVarint(record.revision - o.revision, out);
     }
-    PutVarint(change.restatements.size(), body_);
+    PutVarint(change.restatements.size(), out);
     for (const Restatement& restatement : change.restatements) {
-      PutNumber(restatement.from, body_);
-      PutNumber(restatement.to, body_);
-      PutVarint(restatement.old_key, body_);
-      PutVarint(restatement.new_key, body_);
+      PutNumber(restatement.from, out);
+      PutNumber(restatement.to, out);
+      PutVarint(restatement.old_key, out);
+      PutVarint(restatement.new_key, out);
     }
   }
+}
 
-  header_.clear();
-  PutBytes(CellAt(rows_[0], 0) == record.key ? "" : record.key, header_);
+[[gnu::flatten]] void RecordEncoder::EncodeHeader(const Record& record) {
+  size_t most = record.key.size() + 6 * kMostNumberBytes;
+  for (const Row row : rows_) most += row.size() + kMostNumberBytes;
+  ByteWriter out(header_, most);
+  PutBytes(CellAt(rows_[0], 0) == record.key ? "" : record.key, out);
   const bool own_base = record.base != record.previous;
   PutVarint((own_base ? kOwnBase : 0) | (record.alias_of ? kAliasRecord : 0) |
                 (record.known.live ? kKnownLive : 0) | (record.known.exempt ? kKnownExempt : 0) |
                 (record.known.complete ? kKnownComplete : 0),
-            header_);
-  PutVarint(record.revision, header_);
-  PutVarint(record.previous, header_);
-  if (own_base) PutVarint(record.base, header_);
-  PutVarint(rows_.size(), header_);
-  for (const Row row : rows_) PutBytes(row, header_);
+            out);
+  PutVarint(record.revision, out);
+  PutVarint(record.previous, out);
+  if (own_base) PutVarint(record.base, out);
+  PutVarint(rows_.size(), out);
+  for (const Row row : rows_) PutBytes(row, out);
+}
 
-  PutVarint(header_.size() + body_.size(), block);
-  block += header_;
-  block += body_;
+void RecordEncoder::Encode(const Record& record, std::string& block) {
+  rows_.clear();
+  body_.clear();
+  header_.clear();
+  EncodeBody(record);  // First, since it finds the rows.
+  EncodeHeader(record);
+  ByteWriter out(block, kMostNumberBytes + header_.size() + body_.size());
+  PutVarint(header_.size() + body_.size(), out);
+  out.Put(header_);
+  out.Put(body_);
 }
 
 absl::StatusOr<string_view> NextRecord(string_view block, size_t& offset) {

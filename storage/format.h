@@ -138,6 +138,8 @@ class RecordEncoder {
 
  private:
   uint64_t RowIndex(Row row);
+  void EncodeBody(const Record& record);
+  void EncodeHeader(const Record& record);
 
   std::vector<Row> rows_;
   std::string body_;
@@ -174,6 +176,7 @@ class Head {
                      Fingerprint fingerprint, std::string& out);
 
   explicit operator bool() const { return bytes_ != nullptr; }
+  const char* data() const { return bytes_; }
   string_view bytes() const { return {bytes_, BodyEnd() + kTrailerBytes}; }
 
   bool is_alias() const { return Has(kAlias); }

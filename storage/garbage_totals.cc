@@ -5,6 +5,7 @@
 #include "core/column.h"
 #include "core/limits.h"
 #include "storage/format.h"
+#include "storage/sort_keys.h"
 
 namespace dimkey {
 namespace {
@@ -133,20 +134,11 @@ bool TotalsBuilder::full() const { return bytes_ >= kTotalsBytes; }
 
 void TotalsBuilder::Sort() {
   index_ = {};
-  string_view shared = totals_.empty() ? "" : totals_[0].key;
-  for (const Keyed& total : totals_) {
-    const auto differ =
-        std::mismatch(shared.begin(), shared.end(), total.key.begin(), total.key.end());
-    shared = shared.substr(0, differ.first - shared.begin());
-  }
-  for (Keyed& total : totals_) {
-    const string_view start = total.key.substr(shared.size(), 8);
-    std::memcpy(&total.order, start.data(), start.size());
-    total.order = __builtin_bswap64(total.order);
-  }
-  std::sort(totals_.begin(), totals_.end(), [](const Keyed& a, const Keyed& b) {
-    return a.order != b.order ? a.order < b.order : a.key < b.key;
-  });
+  std::vector<Keyed> sorted;
+  sorted.reserve(totals_.size());
+  for (const uint32_t i : SortedByKey(totals_.size(), [&](size_t at) { return totals_[at].key; }))
+    sorted.push_back(totals_[i]);
+  totals_ = std::move(sorted);
 }
 
 TotalsBuilder::Sums TotalsBuilder::FromStored(const disk::GarbageTotal& total) {

@@ -64,7 +64,6 @@ class TotalsBuilder {
   struct Keyed {
     string_view key;
     Sums* sums;
-    uint64_t order = 0;  // The first bytes in which keys differ.
   };
 
   Sums& At(string_view key);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <random>
 
+#include "core/bytes.h"
 #include "core/hash.h"
 
 namespace dimkey {
@@ -36,13 +37,15 @@ bool KeyIndex::HasRoom(size_t count, size_t more_bytes) const {
 }
 
 inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) const {
-  while (slots_[position] != 0 && Entry(arena_ + OffsetIn(slots_[position])).key() != key) {
+  while (slots_[position] != 0 &&
+         !SameBytes(Entry(arena_ + OffsetIn(slots_[position])).key(), key)) {
     position = NextCandidate((position + 1) & mask_, hash);
   }
   return position;
 }
 
-void KeyIndex::Find(std::span<const string_view> keys, Head* heads) const {
+[[gnu::flatten]] void KeyIndex::Find(std::span<const string_view> keys, Head* heads,
+                                     bool whole) const {
   uint64_t hashes[kProbeBatch];
   size_t positions[kProbeBatch];
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -54,6 +57,7 @@ void KeyIndex::Find(std::span<const string_view> keys, Head* heads) const {
     const char* entry = arena_ + OffsetIn(slots_[positions[i]]);
     __builtin_prefetch(entry);
     __builtin_prefetch(entry + keys[i].size() + 10);  // The end of the first surrogate key.
+    if (whole) __builtin_prefetch(entry + keys[i].size() + 42);
   }
   for (size_t i = 0; i < keys.size(); ++i) {
     const uint64_t slot = slots_[Locate(positions[i], hashes[i], keys[i])];
@@ -65,7 +69,7 @@ KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
   const Staged staged{Hash64(key, seed_), used_};
   const auto size = static_cast<uint16_t>(key.size());
   for (const string_view part : {BytesOf(size), key, head.bytes()}) {
-    std::memcpy(arena_ + used_, part.data(), part.size());
+    CopyBytes(part, arena_ + used_);
     used_ += part.size();
   }
   return staged;

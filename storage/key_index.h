@@ -56,17 +56,52 @@ class KeyIndex {
   // Whether it can grow to `count` entries, taking `more_bytes` of new and replaced ones.
   bool HasRoom(size_t count, size_t more_bytes) const;
 
-  // Sets heads[i] to the head of keys[i], or to none. REQUIRES: at most kProbeBatch keys.
-  void Find(std::span<const string_view> keys, Head* heads) const;
+  // Sets heads[i] to the head of keys[i], or to none. With `whole`, the caller will read more of
+  // each than a lookup does. REQUIRES: at most kProbeBatch keys.
+  void Find(std::span<const string_view> keys, Head* heads, bool whole = false) const;
 
+  // Differs from that of every other index.
+  uint64_t identity() const { return seed_; }
+  // Numbers an entry that Find gave, from 0 and with gaps.
+  uint32_t NumberOf(string_view key, Head head) const {
+    return (head.data() - key.size() - 2 - arena_) / kLeastEntryBytes;
+  }
+
+  // A bit for each entry's number. Only the pages that are touched cost anything.
+  class Marks {
+   public:
+    explicit Marks(const KeyIndex& index) : pages_(index.capacity_ / kLeastEntryBytes / 8 + 1) {}
+
+    bool Has(uint32_t entry) const {
+      return (pages_.As<uint8_t>()[entry / 8] >> (entry % 8) & 1) != 0;
+    }
+    // Returns whether it was clear.
+    bool Set(uint32_t entry) {
+      const bool clear = !Has(entry);
+      pages_.As<uint8_t>()[entry / 8] |= 1 << (entry % 8);
+      return clear;
+    }
+
+   private:
+    Pages pages_;
+  };
+
+  // Leaves out the entries that `except` has.
   template <typename Visit>
-  absl::Status ForEach(Visit visit) const {
-    constexpr size_t kAhead = 32;
-    for (size_t i = 0; i <= mask_; ++i) {
-      __builtin_prefetch(arena_ + OffsetIn(slots_[(i + kAhead) & mask_]));
-      if (slots_[i] == 0) continue;
-      const Entry entry(arena_ + OffsetIn(slots_[i]));
-      RETURN_IF_ERROR(visit(entry.key(), entry.head()));
+  absl::Status ForEach(Visit visit, const Marks* except = nullptr) const {
+    uint64_t offsets[kProbeBatch];
+    for (size_t slot = 0; slot <= mask_;) {
+      size_t count = 0;
+      for (; slot <= mask_ && count < kProbeBatch; ++slot) {
+        const uint64_t offset = offsets[count] = OffsetIn(slots_[slot]);
+        count +=
+            int{offset != 0} & int{except == nullptr || !except->Has(offset / kLeastEntryBytes)};
+      }
+      for (size_t i = 0; i < count; ++i) Entry(arena_ + offsets[i]).Prefetch();
+      for (size_t i = 0; i < count; ++i) {
+        const Entry entry(arena_ + offsets[i]);
+        RETURN_IF_ERROR(visit(entry.key(), entry.head()));
+      }
     }
     return absl::OkStatus();
   }
@@ -77,6 +112,8 @@ class KeyIndex {
   void Publish(std::span<const Staged> staged);
 
  private:
+  // A size, a byte of key, and a head without versions. So numbers suffice for 160 GiB of entries.
+  static constexpr size_t kLeastEntryBytes = 40;
   // A slot is the top bits of the key's hash, then the entry's offset. 0 is empty.
   static constexpr uint64_t kOffsetMask = (uint64_t{1} << 40) - 1;
   static uint64_t OffsetIn(uint64_t slot) { return slot & kOffsetMask; }

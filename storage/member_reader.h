@@ -1,8 +1,10 @@
 // Reads members back from their records.
 #pragma once
 
+#include <deque>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "core/arena.h"
 #include "core/member.h"
@@ -17,7 +19,7 @@ class MemberReader {
   MemberReader(const View& view, Arena& arena)
       : reader_(view.reader()), prefix_(keys::Blocks(view.id())), arena_(arena) {}
 
-  // Reads the blocks of records that are about to be needed, several at a time.
+  // Reads records that are about to be needed, several at a time, and forgets the last call's.
   void Prefetch(std::span<const Location> locations);
 
   absl::Status ReadRecord(Location location, Record& record);
@@ -49,6 +51,8 @@ class MemberReader {
   std::string prefix_;
   Arena& arena_;
   std::vector<CachedBlock> cache_;
+  absl::flat_hash_map<Location, string_view> ahead_;
+  std::deque<Arena> ahead_bytes_;  // One for each thread that read.
   Record record_;
   // Newest first, and each reaching further back than the one before: time, revision.
   std::vector<std::pair<Micros, uint64_t>> touches_;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <new>
 #include <utility>
@@ -13,7 +14,7 @@ namespace dimkey {
 class Pages {
  public:
   explicit Pages(size_t size)
-      : size_(size + 1),
+      : size_(std::max<size_t>(size, 1)),
         data_(mmap(nullptr, size_, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
     if (data_ == MAP_FAILED) throw std::bad_alloc();

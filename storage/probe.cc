@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/key.h"
+#include "core/limits.h"
 
 namespace dimkey {
 
@@ -49,14 +50,25 @@ absl::Status Probe(View& view, std::span<const ColumnView* const> columns,
     const size_t count = std::min(View::kBatch, rows - start);
     normaliser.Clear();
     view.Release();
-    normaliser.NormaliseRows(start, {keys, count});
     if (!spec.calendar) {
       // An unusable key is empty, as no member's is.
-      for (size_t i = 0; i < count; ++i) bytes[i] = keys[i].bytes;
+      for (size_t i = 0; i < count; ++i)
+        bytes[i] = (keys[i] = normaliser.NormaliseRow(start + i)).bytes;
       RETURN_IF_ERROR(view.Find({bytes, count}, heads));
     }
     for (size_t i = 0; i < count; ++i) {
       const size_t row = start + i;
+      if (spec.calendar) {
+        const string_view text = (*columns[0])[row];
+        const std::optional<Days> day =
+            text.size() <= kMaxKeyBytes ? parser.ParseDay(text) : std::nullopt;
+        if (day && *day >= spec.calendar->first && *day <= spec.calendar->last &&
+            specials.keys().empty()) {
+          results[row] = DayDigits(*day);
+          continue;
+        }
+        keys[i] = normaliser.NormaliseRow(row);
+      }
       const Micros time = times[row * time_stride];
       if (heads[i] && !heads[i].is_alias() && time != kBadTime) {
         const Head::Answer hit = heads[i].At(time, keep_last);

@@ -1,5 +1,6 @@
 #include "storage/spool.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,18 +15,45 @@ std::atomic<size_t> all_spools_memory{0};
 }  // namespace
 
 Spool::~Spool() {
-  all_spools_memory -= memory_bytes_;
-  for (const string_view chunk : mapped_) munmap(const_cast<char*>(chunk.data()), chunk.size());
+  Release(chunks_.size());
   if (file_ >= 0) close(file_);
+}
+
+void Spool::Release(size_t count) {
+  for (; released_ < count; ++released_) {
+    Chunk& chunk = chunks_[released_];
+    if (chunk.mapped.empty()) {
+      all_spools_memory -= chunk.size;
+    } else {
+      munmap(const_cast<char*>(chunk.mapped.data()), chunk.size);
+      // Closing the file frees the rest. Failing to free this part sooner does no harm.
+      if (count < chunks_.size()) {
+        fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(chunk.offset), static_cast<off_t>(chunk.size));
+      }
+    }
+    chunk.pages.reset();
+    std::string().swap(chunk.text);
+  }
 }
 
 absl::StatusOr<string_view> Spool::Keep(std::string& chunk) {
   if (chunk.empty()) return string_view("");
-  if (memory_bytes_ + chunk.size() <= kMemoryBytes && all_spools_memory < kSharedMemoryBytes) {
-    all_spools_memory += chunk.size();
-    memory_bytes_ += chunk.size();
-    return in_memory_.emplace_back(std::exchange(chunk, {}));
-  }
+  if (memory_bytes_ + chunk.size() > kMemoryBytes || all_spools_memory >= kSharedMemoryBytes)
+    return KeepInFile(chunk);
+  all_spools_memory += chunk.size();
+  memory_bytes_ += chunk.size();
+  Chunk& kept = chunks_.emplace_back();
+  kept.size = chunk.size();
+  if (chunk.size() < kChunkBytes) return kept.text = std::exchange(chunk, {});
+  // A copy into huge pages costs less than faulting in a new buffer for the caller.
+  kept.pages.emplace(chunk.size() > kChunkRoom ? chunk.size() : kChunkRoom);
+  std::memcpy(kept.pages->As<char>(), chunk.data(), chunk.size());
+  chunk.clear();
+  return string_view(kept.pages->As<char>(), kept.size);
+}
+
+absl::StatusOr<string_view> Spool::KeepInFile(std::string& chunk) {
   const auto failed = [] { return absl::ErrnoToStatus(errno, "cannot spool a load to disk"); };
   if (file_ < 0) {
     std::string path = directory_ / "spool-XXXXXX";
@@ -41,11 +69,13 @@ absl::StatusOr<string_view> Spool::Keep(std::string& chunk) {
   void* mapped =
       mmap(nullptr, chunk.size(), PROT_READ, MAP_SHARED, file_, static_cast<off_t>(file_bytes_));
   if (mapped == MAP_FAILED) return failed();
-  const size_t page = sysconf(_SC_PAGESIZE);
-  file_bytes_ += (chunk.size() + page - 1) / page * page;
-  mapped_.emplace_back(static_cast<const char*>(mapped), chunk.size());
+  Chunk& kept = chunks_.emplace_back();
+  kept.size = chunk.size();
+  kept.offset = file_bytes_;
+  kept.mapped = {static_cast<const char*>(mapped), chunk.size()};
+  file_bytes_ += (chunk.size() + kChunkRoom - 1) / kChunkRoom * kChunkRoom;
   chunk.clear();
-  return mapped_.back();
+  return kept.mapped;
 }
 
 }  // namespace dimkey

@@ -1,5 +1,6 @@
 #include "storage/staged_rows.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "storage/key_index.h"
@@ -22,7 +23,7 @@ struct StagedHeader {
 }  // namespace
 
 void StagedRows::Encode(const Staged& row, std::string& out) {
-  const bool key_in_row = absl::ClippedSubstr(row.row, 1, row.key.size()) == row.key;
+  const bool key_in_row = SameBytes(absl::ClippedSubstr(row.row, 1, row.key.size()), row.key);
   Append(out, BytesOf(StagedHeader{row.number, row.time, row.sequence, row.until,
                                    static_cast<uint32_t>(row.row.size()),
                                    static_cast<uint16_t>(row.key.size()), row.kind, key_in_row}));
@@ -42,21 +43,25 @@ StagedRows::Staged StagedRows::operator[](uint32_t index) const {
           {row, header.row_size}};
 }
 
-absl::Status StagedRows::Add(const InputRow& row) {
-  if (rows_.size() + chunk_offsets_.size() + 1 >= kNone) return Invalid("a load has too many rows");
+absl::Status StagedRows::Add(const Staged& row) {
+  if (size() + 1 >= kNone) return Invalid("a load has too many rows");
   chunk_offsets_.push_back(chunk_.size());
-  Encode({row.number, row.time, row.sequence, row.until, row.kind, row.key, row.row}, chunk_);
+  Encode(row, chunk_);
   if (chunk_.size() < Spool::kChunkBytes) return absl::OkStatus();
-  RETURN_IF_ERROR(Seal());
-  chunk_.reserve(Spool::kChunkBytes + 65536);
-  return absl::OkStatus();
+  return Seal();
 }
 
 absl::Status StagedRows::Seal() {
   ASSIGN_OR_RETURN(const string_view kept, spool_.Keep(chunk_));
   for (const uint32_t offset : chunk_offsets_) rows_.push_back(kept.data() + offset);
   chunk_offsets_.clear();
+  chunk_ends_.resize(spool_.chunks(), size());
   return absl::OkStatus();
+}
+
+void StagedRows::ReleaseBefore(uint32_t index) {
+  spool_.Release(std::upper_bound(chunk_ends_.begin(), chunk_ends_.end(), index) -
+                 chunk_ends_.begin());
 }
 
 void StagedRows::Replace(uint32_t index, const Staged& row) {
@@ -92,6 +97,7 @@ void StagedRows::Group() {
       const uint32_t latest = static_cast<uint32_t>(slot) - 1;
       first_[i] = slot == 0 ? i : first_[latest];
       if (slot != 0) next_[latest] = i;
+      has_groups_ |= slot != 0;
       slot = (hashes[i - start] >> 32 << 32) | (i + 1);
     }
   }

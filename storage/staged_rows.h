@@ -28,11 +28,12 @@ class StagedRows {
 
   explicit StagedRows(std::filesystem::path scratch) : spool_(std::move(scratch)) {}
 
-  absl::Status Add(const InputRow& row);
+  absl::Status Add(const Staged& row);
   // Ends the adding.
   absl::Status Seal();
 
-  uint32_t size() const { return static_cast<uint32_t>(rows_.size()); }
+  uint32_t size() const { return static_cast<uint32_t>(rows_.size() + chunk_offsets_.size()); }
+  const std::filesystem::path& scratch() const { return spool_.directory(); }
   Staged operator[](uint32_t index) const;
   // Puts `row` in the place of one. REQUIRES: not yet grouped, or the same key.
   void Replace(uint32_t index, const Staged& row);
@@ -44,6 +45,10 @@ class StagedRows {
   uint32_t First(uint32_t index) const { return first_[index]; }
   uint32_t Next(uint32_t index) const { return next_[index]; }
   bool Contains(string_view key) const;
+  // Whether any key has several rows.
+  bool has_groups() const { return has_groups_; }
+  // Frees the bytes of the rows before `index`, as far as it can. Contains no longer works.
+  void ReleaseBefore(uint32_t index);
 
  private:
   static void Encode(const Staged& row, std::string& out);
@@ -53,7 +58,9 @@ class StagedRows {
   std::string chunk_;
   std::vector<uint32_t> chunk_offsets_;
   std::vector<const char*> rows_;
+  std::vector<uint32_t> chunk_ends_;  // The rows up to the end of each spooled chunk.
   Arena replacements_;
+  bool has_groups_ = false;
 
   uint64_t seed_ = 0;
   // Open addressing: the hash's top half, then one more than the index of the key's latest row.

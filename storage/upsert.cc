@@ -49,24 +49,40 @@ absl::StatusOr<std::unique_ptr<Upsert>> Upsert::Begin(Dimension& dimension,
   RETURN_IF_ERROR(CheckLoadInfo(options.load()));
   std::unique_ptr<Upsert> upsert(new Upsert(dimension, std::move(options)));
   ASSIGN_OR_RETURN(upsert->reader_, RowReader::Make(*upsert->spec_, upsert->options_));
+  upsert->unchanged_.emplace(upsert->options_, upsert->reader_->at());
   upsert->digest_.Add(MeaningOf(upsert->options_));
   return upsert;
 }
 
 absl::Status Upsert::Add(const v1::Batch& batch) {
-  RETURN_IF_ERROR(reader_->Read(batch, [&](const InputRow& row) { return Stage(row); }));
+  RETURN_IF_ERROR(
+      reader_->Read(batch, [&](std::span<const InputRow> rows) { return Stage(rows); }));
   rows_sent_ += RowsIn(batch.columns(0));
   return absl::OkStatus();
 }
 
-absl::Status Upsert::Stage(const InputRow& row) {
-  ++rows_read_;
-  digest_.Add(row.row, {row.time, row.sequence, row.until, row.kind});
-  if (row.fault.empty()) return rows_->Add(row);
-  RETURN_IF_ERROR(Reject(row.number, row.fault));
-  has_unreadable_key_ |= row.key.empty();
-  // A snapshot must not take a member whose row it rejected for a missing one.
-  return options_.has_snapshot() && !row.key.empty() ? rows_->Add(row) : absl::OkStatus();
+absl::Status Upsert::Stage(std::span<const InputRow> rows) {
+  static_assert(RowReader::kRowsAtOnce <= View::kBatch);
+  Fingerprint fingerprints[RowReader::kRowsAtOnce];
+  bool unchanged[RowReader::kRowsAtOnce] = {};
+  rows_read_ += rows.size();
+  for (size_t i = 0; i < rows.size(); ++i) fingerprints[i] = FingerprintOf(rows[i].row);
+  if (unchanged_->applies()) {
+    View view = dimension_.Read(rows.size());
+    RETURN_IF_ERROR(unchanged_->Sift(view, rows, fingerprints, rows_->size(), unchanged));
+  }
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const InputRow& row = rows[i];
+    digest_.Add(fingerprints[i], {row.time, row.sequence, row.until, row.kind});
+    if (!row.fault.empty()) {
+      RETURN_IF_ERROR(Reject(row.number, row.fault));
+      has_unreadable_key_ |= row.key.empty();
+    }
+    if (unchanged[i] || !row.is_staged) continue;
+    RETURN_IF_ERROR(
+        rows_->Add({row.number, row.time, row.sequence, row.until, row.kind, row.key, row.row}));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Upsert::Reject(uint64_t row, const std::string& cause) {
@@ -108,7 +124,7 @@ absl::Status Upsert::FollowAliases(View& view) {
 absl::Status Upsert::RejectConflicts() {
   std::vector<std::pair<StagedRows::Staged, uint32_t>> group;
   const auto order = [](const auto& a) { return std::pair(a.first.time, a.first.sequence); };
-  for (uint32_t first = 0; first < rows_->size(); ++first) {
+  for (uint32_t first = 0; rows_->has_groups() && first < rows_->size(); ++first) {
     if (!rows_->IsFirst(first) || rows_->Next(first) == StagedRows::kNone) continue;
     group.clear();
     for (uint32_t i = first; i != StagedRows::kNone; i = rows_->Next(i)) {
@@ -168,6 +184,9 @@ absl::StatusOr<v1::LoadReport> Upsert::Commit(const v1::Watermark* watermark) {
     return absl::AbortedError(
         absl::StrCat("the schema of ", spec_->name(), " changed during the load; run it again"));
   }
+  // A dated snapshot that deletes nobody implies nothing either, so each of its rows is stored.
+  RETURN_IF_ERROR(
+      unchanged_->Settle(view, has_unreadable_key_ && reader_->at() != kUndated, rows_));
   if (view.stored().aliases() > 0) RETURN_IF_ERROR(FollowAliases(view));
   rows_->Group();
   if (!options_.has_adopt()) RETURN_IF_ERROR(RejectConflicts());
@@ -194,8 +213,8 @@ absl::StatusOr<v1::LoadReport> Upsert::Commit(const v1::Watermark* watermark) {
   if (options_.has_adopt()) {
     RETURN_IF_ERROR(PlanImport(view, options_.adopt(), *reader_, *rows_, changes));
   } else {
-    ASSIGN_OR_RETURN(samples,
-                     PlanUpsert(view, options_, *reader_, *rows_, has_unreadable_key_, changes));
+    ASSIGN_OR_RETURN(samples, PlanUpsert(view, options_, *reader_, *rows_, *unchanged_,
+                                         has_unreadable_key_, changes));
   }
   rows_.reset();  // The commit can use their memory.
   RETURN_IF_ERROR(options_.dry_run() ? changes.Finish() : Dimension::Commit(writer, changes));

@@ -9,6 +9,7 @@
 #include "dimkey/v1/load.pb.h"
 #include "storage/dimension.h"
 #include "storage/staged_rows.h"
+#include "storage/unchanged_rows.h"
 
 namespace dimkey {
 
@@ -30,7 +31,7 @@ class Upsert {
  private:
   Upsert(Dimension& dimension, v1::UpsertOptions options);
 
-  absl::Status Stage(const InputRow& row);
+  absl::Status Stage(std::span<const InputRow> rows);
   absl::Status Reject(uint64_t row, const std::string& cause);
   absl::Status FollowAliases(View& view);
   absl::Status RejectConflicts();
@@ -41,6 +42,7 @@ class Upsert {
   const v1::UpsertOptions options_;
   std::unique_ptr<RowReader> reader_;
   std::unique_ptr<StagedRows> rows_;
+  std::optional<UnchangedRows> unchanged_;
   Digest digest_;
   uint64_t rows_sent_ = 0;
   uint64_t rows_read_ = 0;  // Without before-images.

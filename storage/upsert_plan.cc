@@ -13,6 +13,8 @@ namespace dimkey {
 namespace {
 
 constexpr int kSamplesOfEachKind = 5;
+// Their records are read together.
+constexpr size_t kMergedAtOnce = 16384;
 
 std::string DescribeDifference(const DimensionSpec& spec, Row before, Row after) {
   std::string text;
@@ -28,42 +30,38 @@ std::string DescribeDifference(const DimensionSpec& spec, Row before, Row after)
 
 class UpsertPlanner {
  public:
-  UpsertPlanner(View& view, const LoadRules& rules, const StagedRows& rows, bool sample,
-                ChangeSet& changes)
+  UpsertPlanner(View& view, const LoadRules& rules, StagedRows& rows,
+                const UnchangedRows& unchanged, bool sample, ChangeSet& changes)
       : view_(view),
         rules_(rules),
         rows_(rows),
+        present_(unchanged.present()),
         sample_(sample),
         changes_(changes),
         members_(view, arena_),
-        merger_(view.spec(), rules, arena_) {}
+        merger_(view.spec(), rules, arena_),
+        heads_met_(unchanged.size()),
+        live_(unchanged.size()) {}
 
   absl::Status MergeRows() {
-    std::vector<string_view> keys;
-    Head heads[View::kBatch];
+    // A snapshot without marks needs its rows' keys again, to tell who is missing.
+    const bool used_once = !rows_.has_groups() &&
+                           (!rules_.snapshot || present_ != nullptr || view_.stored().heads() == 0);
     std::vector<std::pair<uint32_t, Head>> to_merge;
     std::vector<Location> locations;
-    for (uint64_t start = 0; start < rows_.size(); start += View::kBatch) {
-      keys.clear();
+    for (uint64_t start = 0; start < rows_.size();) {
       view_.Release();
-      const auto end =
-          static_cast<uint32_t>(std::min<uint64_t>(start + View::kBatch, rows_.size()));
-      for (uint32_t i = start; i < end; ++i) {
-        if (rows_.IsFirst(i) || IsLast(i)) keys.push_back(rows_[i].key);
-      }
-      RETURN_IF_ERROR(view_.Find(keys, heads));
       to_merge.clear();
       locations.clear();
-      const Head* next_head = heads;
-      for (uint32_t i = start; i < end; ++i) {
-        const Head head = rows_.IsFirst(i) || IsLast(i) ? *next_head++ : Head();
-        if (head && rows_.IsFirst(i)) ++heads_met_;
-        if (head && rows_.IsFirst(i) && IsLast(i) && IsNoChange(rows_[i], head)) continue;
-        to_merge.emplace_back(i, head);
+      for (; start < rows_.size() && to_merge.size() < kMergedAtOnce; start += View::kBatch) {
+        RETURN_IF_ERROR(FindChanged(start, to_merge));
+      }
+      for (const auto& [index, head] : to_merge) {
         if (head) locations.push_back(head.location());
       }
       members_.Prefetch(locations);
       for (const auto& [index, head] : to_merge) RETURN_IF_ERROR(MergeRow(index, head));
+      if (used_once) rows_.ReleaseBefore(std::min<uint64_t>(start, rows_.size()));
     }
     return absl::OkStatus();
   }
@@ -73,18 +71,29 @@ class UpsertPlanner {
     const SnapshotRule& snapshot = *rules_.snapshot;
     if (heads_met_ == view_.stored().heads()) return absl::OkStatus();
     std::vector<std::pair<Location, std::string>> missing;
-    RETURN_IF_ERROR(view_.ForEachHead([&](string_view key, Head head) {
+    const auto consider = [&](string_view key, Head head) {
       if (head.is_alias() || keys::IsSpecialMember(key)) return absl::OkStatus();
       // One that is not live, and has nothing later, is absent already.
       const bool settled = head.last_time() <= snapshot.time && !snapshot.redates_undated() &&
                            head.At(snapshot.time, false).miss != v1::MISS_REASON_UNSPECIFIED;
-      if (!settled && !rows_.Contains(key)) missing.emplace_back(head.location(), key);
+      if (!settled && (present_ != nullptr || !rows_.Contains(key)))
+        missing.emplace_back(head.location(), key);
       return absl::OkStatus();
-    }));
+    };
+    RETURN_IF_ERROR(present_ != nullptr ? view_.index()->ForEach(consider, present_)
+                                        : view_.ForEachHead(consider));
     // The order of blocks is quick to read, and numbers any new keys alike with or without an
     // index.
     std::sort(missing.begin(), missing.end());
-    for (const auto& [location, key] : missing) {
+    std::vector<Location> locations;
+    for (size_t i = 0; i < missing.size(); ++i) {
+      if (i % kMergedAtOnce == 0) {
+        locations.clear();
+        for (size_t j = i; j < std::min(i + kMergedAtOnce, missing.size()); ++j)
+          locations.push_back(missing[j].first);
+        members_.Prefetch(locations);
+      }
+      const std::string& key = missing[i].second;
       view_.Release();
       ASSIGN_OR_RETURN(const Head head, view_.Find(key));
       RETURN_IF_ERROR(Load(head, StagedRows::kNone));
@@ -100,6 +109,27 @@ class UpsertPlanner {
 
  private:
   bool IsLast(uint32_t index) const { return rows_.Next(index) == StagedRows::kNone; }
+
+  // Of a batch of rows from `start`, appends those that need merging, each with its member's head.
+  absl::Status FindChanged(uint32_t start, std::vector<std::pair<uint32_t, Head>>& to_merge) {
+    const auto end =
+        static_cast<uint32_t>(std::min<uint64_t>(uint64_t{start} + View::kBatch, rows_.size()));
+    string_view keys[View::kBatch];
+    Head heads[View::kBatch];
+    size_t count = 0;
+    for (uint32_t i = start; i < end && view_.stored().heads() > 0; ++i) {
+      if (rows_.IsFirst(i) || IsLast(i)) keys[count++] = rows_[i].key;
+    }
+    RETURN_IF_ERROR(view_.Find({keys, count}, heads));
+    const Head* next_head = heads;
+    for (uint32_t i = start; i < end; ++i) {
+      const Head head = rows_.IsFirst(i) || IsLast(i) ? *next_head++ : Head();
+      if (head && rows_.IsFirst(i)) ++heads_met_;
+      if (!head || !rows_.IsFirst(i) || !IsLast(i) || !IsNoChange(rows_[i], head))
+        to_merge.emplace_back(i, head);
+    }
+    return absl::OkStatus();
+  }
 
   // Keys are numbered in input order. So a member with several rows is merged twice: at its first
   // row to learn which rows need keys, and at its last, when those have been set aside.
@@ -217,7 +247,8 @@ class UpsertPlanner {
 
   View& view_;
   const LoadRules& rules_;
-  const StagedRows& rows_;
+  StagedRows& rows_;
+  const KeyIndex::Marks* present_;
   const bool sample_;
   ChangeSet& changes_;
 
@@ -230,8 +261,8 @@ class UpsertPlanner {
   // For each row of a member with several: how many keys it needs, and then the next of them.
   std::vector<SurrogateKey> reserved_;
 
-  uint64_t heads_met_ = 0;
-  uint64_t live_ = 0;
+  uint64_t heads_met_;
+  uint64_t live_;
   uint64_t expired_ = 0;
   uint64_t rows_with_effect_ = 0;
   absl::flat_hash_map<string_view, int> sampled_;
@@ -240,14 +271,12 @@ class UpsertPlanner {
 
 }  // namespace
 
-absl::StatusOr<std::vector<v1::SampleChange>> PlanUpsert(View& view,
-                                                         const v1::UpsertOptions& options,
-                                                         RowReader& reader, const StagedRows& rows,
-                                                         bool has_unreadable_key,
-                                                         ChangeSet& changes) {
+absl::StatusOr<std::vector<v1::SampleChange>> PlanUpsert(
+    View& view, const v1::UpsertOptions& options, RowReader& reader, StagedRows& rows,
+    const UnchangedRows& unchanged, bool has_unreadable_key, ChangeSet& changes) {
   ASSIGN_OR_RETURN(const LoadRules rules,
                    MakeLoadRules(view, options, reader, has_unreadable_key, changes));
-  UpsertPlanner planner(view, rules, rows, options.dry_run(), changes);
+  UpsertPlanner planner(view, rules, rows, unchanged, options.dry_run(), changes);
   RETURN_IF_ERROR(planner.MergeRows());
   v1::LoadCounts& counts = changes.counts();
   counts.set_unchanged(counts.rows() - counts.rejected() - planner.rows_with_effect());

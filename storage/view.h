@@ -44,6 +44,8 @@ class View {
   const DimensionSpec& spec() const { return *state_->spec; }
   uint32_t id() const { return spec().stored.id(); }
   const Database::Reader& reader() const { return reader_; }
+  // Null if the dimension is answered from disk.
+  const KeyIndex* index() const { return index_; }
 
   // The time that "current" means. Never before the last commit, whatever the system clock does.
   Micros Clock() const { return std::max(Now(), stored().clock()); }

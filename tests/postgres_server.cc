@@ -1,27 +1,13 @@
 #include "tests/postgres_server.h"
 
-#include <netinet/in.h>
 #include <pwd.h>
-#include <sys/socket.h>
+
 #include <unistd.h>
 
 #include <csignal>
 
 namespace dimkey {
 namespace {
-
-int FreePort() {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t size = sizeof address;
-  const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const bool bound = bind(listener, reinterpret_cast<sockaddr*>(&address), size) == 0 &&
-                     getsockname(listener, reinterpret_cast<sockaddr*>(&address), &size) == 0;
-  close(listener);
-  if (!bound) throw std::runtime_error("no free port");
-  return ntohs(address.sin_port);
-}
 
 std::vector<std::string> Unprivileged(std::vector<std::string> command) {
   if (geteuid() == 0) {
@@ -43,7 +29,7 @@ std::string PostgresProgram(const std::string& name) {
 }
 
 PostgresServer::PostgresServer(std::vector<std::string> settings)
-    : port_(FreePort()), settings_(std::move(settings)) {
+    : port_(UnusedPort()), settings_(std::move(settings)) {
   const std::string password = WriteFile(directory_ / "password", kPassword);
   for (const std::string& path : {directory_.path().string(), password}) {
     if (geteuid() == 0 && chown(path.c_str(), getpwnam("nobody")->pw_uid, 0) != 0)

@@ -1,6 +1,8 @@
 #include <random>
 
+#include <random>
 #include "core/time_parser.h"
+
 #include "tests/harness.h"
 
 namespace dimkey {
@@ -76,6 +78,19 @@ TEST(Time, AgreesWithAbseil) {
     absl::Time back;
     ASSERT_TRUE(absl::ParseTime(absl::RFC3339_full, ReadTime(text), &back, nullptr)) << text;
     ASSERT_EQ(absl::ToUnixMicros(back), time) << text;
+  }
+}
+
+// A space in front takes a text past the quick way of reading the usual ones.
+TEST(Time, TheUsualFormsReadAsAnyOther) {
+  std::mt19937 random(1);
+  TimeParser times(Ok(LoadZone("America/Sao_Paulo")), {});
+  for (int i = 0; i < 50'000; ++i) {
+    std::string text = FormatTime(static_cast<Micros>(random()) * kSecond)
+                           .substr(0, std::array{10, 19, 20}[i % 3]);
+    if (i % 4 != 0) text[random() % text.size()] = "0123456789-:/ TZ\xB0"[random() % 17];
+    ASSERT_EQ(times.ParseInstant(text), times.ParseInstant(" " + text)) << text;
+    ASSERT_EQ(times.ParseDay(text), times.ParseDay(" " + text)) << text;
   }
 }
 

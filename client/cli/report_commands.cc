@@ -101,6 +101,10 @@ absl::Status RunStatus(const Invocation& run) {
   for (const v1::Watermark& w : status.watermarks()) {
     marks.push_back({w.target(), w.source(), w.destination(), w.column(), w.value(), w.load_id()});
   }
+  for (const v1::DimensionStatus& d : status.dimensions()) {
+    if (d.keys_held())
+      run.console.Say(d.name() + " was restored, and issues no key until dimkey resume");
+  }
   const v1::GarbageLogStatus& garbage = status.garbage();
   if (!garbage.trim_error().empty())
     run.console.Say("trimming garbage failed: " + garbage.trim_error());

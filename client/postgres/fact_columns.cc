@@ -63,6 +63,7 @@ absl::Status FactColumnMap::AddName(const PgTable& table, int column, const std:
                    " of ", table.sql);
   }
   names_.push_back(own);
+  columns_.push_back(table.columns[column]);
   return absl::OkStatus();
 }
 
@@ -96,13 +97,14 @@ absl::Status FactColumnMap::Bind(const PgTable& table, const std::string& option
 }
 
 absl::Status FactColumnMap::AppendRow(const CsvChunk& chunk, uint32_t row,
-                                      const v1::ResolveResponse& keys, std::string& out) {
+                                      const v1::ResolveResponse& keys, CopyRows& out) {
   const auto key = [&](int reference) {
     return keys.references(reference).keys(static_cast<int>(row));
   };
   for (const Written& column : written_) {
     std::optional<string_view> value =
         layout_.reader.Value(chunk, chunk.scan.rows[row], column.field, scratch_);
+    bool fitted = true;
     if (value && column.kind != PgColumn::kText) {
       const string_view text = Trim(*value);
       value = text.empty() ? std::nullopt : fitter_.Fit(column.kind, text);
@@ -113,15 +115,17 @@ absl::Status FactColumnMap::AppendRow(const CsvChunk& chunk, uint32_t row,
         // such value is for the database to take or refuse.
         const auto missed = [&](int reference) { return key(reference) <= 0; };
         if (std::none_of(column.references.begin(), column.references.end(), missed)) value = text;
+        fitted = false;
       }
     }
-    AppendCopyValue(value, out);
+    out.Add(value, fitted);
   }
-  for (int i = 0; i < keys.references_size(); ++i) absl::StrAppend(&out, key(i), "\t");
+  for (int i = 0; i < keys.references_size(); ++i) out.Add(key(i));
   for (int i = 0; layout_.with_reasons && i < keys.references_size(); ++i) {
     const v1::MissReason reason = ReasonAt(keys.references(i), row);
-    absl::StrAppend(&out, reason == v1::MISS_REASON_UNSPECIFIED ? "\\N" : ShortName(reason), "\t");
+    reason == v1::MISS_REASON_UNSPECIFIED ? out.Add(std::nullopt) : out.Add(ShortName(reason));
   }
+  out.EndRow();
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 // Which of a fact table's columns gets what, and the rows for its COPY.
 #pragma once
 
+#include "client/postgres/copy_rows.h"
 #include "client/postgres/copy_text.h"
 #include "client/tables/fact_output.h"
 
@@ -20,12 +21,12 @@ class FactColumnMap {
   // `optional`.
   absl::Status Bind(const PgTable& table, const std::string& optional);
   // The table's columns, in the order of AppendRow; and those that hold the fact's id.
+  const std::vector<PgColumn>& columns() const { return columns_; }
   const PgSession::Values& names() const { return names_; }
   const PgSession::Values& id_names() const { return id_names_; }
 
-  // Appends a row's values, but does not end it.
   absl::Status AppendRow(const CsvChunk& chunk, uint32_t row, const v1::ResolveResponse& keys,
-                         std::string& out);
+                         CopyRows& out);
 
  private:
   struct Written {
@@ -43,6 +44,7 @@ class FactColumnMap {
   FactLayout layout_;
   ValueFitter fitter_;
   std::vector<Written> written_;
+  std::vector<PgColumn> columns_;
   PgSession::Values names_;
   PgSession::Values id_names_;
   std::string scratch_;

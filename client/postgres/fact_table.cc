@@ -126,32 +126,58 @@ absl::Status FactTable::Begin(const std::string& id) {
           {table_.sql}));
   if (foreign_keys.empty()) growing_.clear();
   staged_ = !created_ && (replaces() || !growing_.empty());
-  const std::string names = session_->Identifiers(columns_.names());
-  if (!staged_) {
-    return Explain(session_->Run(absl::StrCat("COPY ", table_.sql, " (", names, ") FROM STDIN",
-                                              created_ ? " (FREEZE)" : "")));
+  if (staged_) {
+    RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_facts AS SELECT ",
+                                               session_->Identifiers(columns_.names()), " FROM ",
+                                               table_.sql, " LIMIT 0")));
   }
-  RETURN_IF_ERROR(session_->Run(absl::StrCat("CREATE TEMP TABLE dimkey_facts AS SELECT ", names,
-                                             " FROM ", table_.sql, " LIMIT 0")));
-  return session_->Run("COPY pg_temp.dimkey_facts FROM STDIN");
+  copy_.emplace(columns_.columns());
+  return BeginCopy();
+}
+
+absl::Status FactTable::BeginCopy() {
+  rows_before_copy_ = rows_;
+  RETURN_IF_ERROR(Explain(session_->Run(
+      absl::StrCat("COPY ", staged_ ? "pg_temp.dimkey_facts" : table_.sql, " (",
+                   session_->Identifiers(columns_.names()), ") FROM STDIN (FORMAT ",
+                   copy_->binary() ? "binary" : "text", created_ ? ", FREEZE)" : ")"))));
+  return Explain(session_->PutCopy(copy_->header()));
+}
+
+absl::Status FactTable::EndCopy() {
+  RETURN_IF_ERROR(Explain(session_->PutCopy(copy_->trailer())));
+  return Explain(session_->EndCopy());
 }
 
 absl::Status FactTable::Write(const CsvChunk& chunk, const v1::ResolveResponse& keys,
                               const std::vector<uint32_t>* rows) {
   if (earlier_ && is_main()) return absl::OkStatus();
-  text_.clear();
-  for (size_t n = 0; n < (rows != nullptr ? rows->size() : chunk.scan.rows.size()); ++n) {
-    const uint32_t row = rows != nullptr ? (*rows)[n] : n;
-    const uint64_t line = chunk.scan.rows[row].line;
+  const size_t count = rows != nullptr ? rows->size() : chunk.scan.rows.size();
+  const auto row = [&](size_t n) {
+    return rows != nullptr ? (*rows)[n] : static_cast<uint32_t>(n);
+  };
+  const auto encode = [&] {
+    copy_->Clear();
+    for (size_t n = 0; n < count; ++n)
+      RETURN_IF_ERROR(columns_.AppendRow(chunk, row(n), keys, *copy_));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(encode());
+  if (copy_->needs_text()) {
+    RETURN_IF_ERROR(EndCopy());
+    copy_->SwitchToText();
+    RETURN_IF_ERROR(BeginCopy());
+    RETURN_IF_ERROR(encode());
+  }
+  for (size_t n = 0; n < count; ++n) {
+    const uint64_t line = chunk.scan.rows[row(n)].line;
     ++rows_;
     if (lines_.size() < kMostLineMarks &&
         (lines_.empty() || lines_.back().second + rows_ - lines_.back().first != line)) {
       lines_.emplace_back(rows_, line);
     }
-    RETURN_IF_ERROR(columns_.AppendRow(chunk, row, keys, text_));
-    EndCopyRow(text_);
   }
-  return Explain(session_->PutCopy(text_));
+  return Explain(session_->PutCopy(copy_->bytes()));
 }
 
 absl::Status FactTable::Explain(const absl::Status& status) const {
@@ -160,17 +186,17 @@ absl::Status FactTable::Explain(const absl::Status& status) const {
     return Refused(table_.sql, ": ", status.message(),
                    "; dimkey export brings a dimension's table up to date");
   }
-  const auto after =
-      std::upper_bound(lines_.begin(), lines_.end(), std::pair(session_->error_row(), UINT64_MAX));
+  const uint64_t row = session_->error_row() == 0 ? 0 : rows_before_copy_ + session_->error_row();
+  const auto after = std::upper_bound(lines_.begin(), lines_.end(), std::pair(row, UINT64_MAX));
   if (after == lines_.begin() || (after == lines_.end() && lines_.size() == kMostLineMarks))
     return Within(table_.sql, status);
-  const uint64_t line = after[-1].second + session_->error_row() - after[-1].first;
+  const uint64_t line = after[-1].second + row - after[-1].first;
   return Within(absl::StrCat(DescribeRow(columns_.layout().reader.name(), line), " does not fit ",
                              table_.sql),
                 status);
 }
 
-// A table that one COPY has filled has its rows in the order of ctid.
+// A table that is made and filled in one transaction has its rows in the order of ctid.
 absl::Status FactTable::MergeStaged() {
   if (!growing_.empty()) {
     ASSIGN_OR_RETURN(const std::vector<std::string> tables,
@@ -244,7 +270,7 @@ absl::Status FactTable::Prepare(const v1::CommitFactLoadRequest& load) {
     return absl::AlreadyExistsError(absl::StrCat(
         table_.sql, " has a load ", Quoted(load.load().id()), " with other input; use a new id"));
   }
-  RETURN_IF_ERROR(Explain(session_->EndCopy()));
+  RETURN_IF_ERROR(EndCopy());
   if (staged_) RETURN_IF_ERROR(Explain(MergeStaged()));
   if (created_ && replaces()) RETURN_IF_ERROR(Explain(IndexNewTable()));
   RETURN_IF_ERROR(Record(load));

@@ -62,6 +62,8 @@ class FactTable final : public FactOutput {
   absl::StatusOr<std::optional<v1::CommitFactLoadRequest>> ReadLoad(const std::string& condition,
                                                                     const std::string& value);
   absl::Status Explain(const absl::Status& status) const;
+  absl::Status BeginCopy();
+  absl::Status EndCopy();
   absl::Status MergeStaged();
   absl::Status IndexNewTable();
   absl::Status Record(const v1::CommitFactLoadRequest& load);
@@ -82,7 +84,8 @@ class FactTable final : public FactOutput {
   uint64_t rows_ = 0;
   // Where the source's lines do not simply count up: a row of the COPY, and its line.
   std::vector<std::pair<uint64_t, uint64_t>> lines_;
-  std::string text_;
+  std::optional<CopyRows> copy_;
+  uint64_t rows_before_copy_ = 0;  // If this COPY is the second.
   std::vector<std::string> notes_;
 };
 

@@ -59,7 +59,7 @@ absl::Status PgTable::Describe(PgSession& session) {
   exists = !rows.empty();
   columns.clear();
   for (const auto& row : rows)
-    columns.push_back({row[0], KindOf(row[1], row[2]), row[3] == "true", !row[4].empty()});
+    columns.push_back({row[0], KindOf(row[1], row[2]), row[3] == "true", !row[4].empty(), row[1]});
   return absl::OkStatus();
 }
 

@@ -15,6 +15,7 @@ struct PgColumn {
   Kind kind = kText;
   bool not_null = false;
   bool generated = false;
+  std::string type;  // As pg_type names it. For a domain, its base.
 };
 
 struct PgTable {

@@ -8,7 +8,7 @@ add_library(dimkey_tables STATIC
   ../postgres/table.cc
   delta_feed.cc delta_filter.cc dropped_keys.cc fact_file.cc fact_stream.cc load_facts.cc repair.cc
   repairer.cc upsert_table.cc ../postgres/dimension_table.cc ../postgres/fact_columns.cc
-  ../postgres/fact_table.cc ../postgres/repair_table.cc)
+  ../postgres/copy_rows.cc ../postgres/fact_table.cc ../postgres/repair_table.cc)
 target_link_libraries(dimkey_tables
   PUBLIC dimkey_client
   PRIVATE ICU::uc hwy::hwy simdjson::simdjson PkgConfig::libpq PkgConfig::packing)

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <charconv>
 
 #include "client/tables/fact_output.h"
 #include "client/tables/output_file.h"
+#include "core/bytes.h"
 #include "core/display.h"
 
 namespace dimkey {
@@ -61,7 +61,7 @@ class FactFile final : public FactOutput {
         if (layout_.kept[f]) copy({chunk.text.data() + field.begin, field.end - field.begin});
       }
       for (const SurrogateKey* column : keys) {
-        at = std::to_chars(at, at + kKeyTextBytes - 1, column[i]).ptr;
+        at = PutDecimal(column[i], at);
         *at++ = delimiter;
       }
       for (int r = 0; layout_.with_reasons && r < response.references_size(); ++r) {

@@ -76,11 +76,7 @@ class FactStream {
     v1::BatchInfo& batch = *request.mutable_batch();
     *batch.mutable_load() = commit_.load();
     batch.set_number(batches_++);
-    if (rows.back().line - rows[0].line == rows.size() - 1) {
-      batch.mutable_rows()->set_first(rows[0].line);
-    } else {
-      for (const CsvRow& row : rows) batch.mutable_rows()->add_each(row.line);
-    }
+    *batch.mutable_rows() = LinesOf(rows);
     for (const int column : sent_) reader_.ReadColumn(chunk, rows, column, *request.add_columns());
     pipeline_.Send(std::move(request));
     waiting_.push_back(std::move(chunk));

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "client/tables/scratch_file.h"
 #include "core/display.h"
 #include "core/limits.h"
@@ -43,13 +44,17 @@ class JsonTable final : public FileReader, JsonRows {
   absl::Status ReadAll(const TableSource& source, const WantedColumns& wanted,
                        JsonLineReader& lines) {
     for (;;) {
-      const size_t whole = source_->done() ? rest_.size() : rest_.rfind('\n') + 1;
+      // A CR at the very end may be half of a CRLF.
+      const size_t whole =
+          source_->done() ? rest_.size() : absl::StripSuffix(rest_, "\r").find_last_of("\r\n") + 1;
+      const bool has_cr = absl::StrContains(rest_, '\r');
       RETURN_IF_ERROR(source_->CheckText(string_view(rest_).substr(0, whole), line_));
       rest_.reserve(rest_.size() + kJsonPadding);
       for (size_t start = 0; start < whole; ++line_) {
-        const size_t end = std::min(rest_.find('\n', start), whole);
+        const size_t end =
+            has_cr ? NextLine(rest_, start) : std::min(rest_.find('\n', start), whole - 1) + 1;
         RETURN_IF_ERROR(ReadLine(string_view(rest_).substr(start, end - start), lines));
-        start = end + 1;
+        start = end;
       }
       rest_.erase(0, whole);
       RETURN_IF_ERROR(CheckSize(rest_.size(), kMaxJsonLineBytes));

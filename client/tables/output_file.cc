@@ -97,6 +97,10 @@ absl::Status OutputFile::Write(string_view bytes) {
   if (!partial_.empty() && start / kStride != written_ / kStride) {
     sync_file_range(file_, 0, static_cast<off_t>(written_ / kStride * kStride),
                     SYNC_FILE_RANGE_WRITE);
+    // A large file reuses a few pages of the cache, and does not push everything else out of it.
+    constexpr uint64_t kCached = 8 * kStride;
+    if (written_ > 2 * kCached)
+      posix_fadvise(file_, 0, static_cast<off_t>(written_ - kCached), POSIX_FADV_DONTNEED);
   }
   return absl::OkStatus();
 }

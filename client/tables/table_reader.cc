@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/bytes.h"
 #include "core/display.h"
 #include "core/limits.h"
 
@@ -22,6 +23,17 @@ const std::string& Renamed(const Renames& renames, const std::string& name) {
     if (FoldName(from) == FoldName(name)) return to;
   }
   return name;
+}
+
+v1::RowNumbers LinesOf(std::span<const CsvRow> rows) {
+  v1::RowNumbers numbers;
+  const auto skips = [](const CsvRow& a, const CsvRow& b) { return b.line != a.line + 1; };
+  if (std::adjacent_find(rows.begin(), rows.end(), skips) != rows.end()) {
+    for (const CsvRow& row : rows) numbers.add_each(row.line);
+  } else if (!rows.empty()) {
+    numbers.set_first(rows[0].line);
+  }
+  return numbers;
 }
 
 void TableReader::Narrow(size_t, int64_t, bool, const absl::TimeZone&) {}
@@ -65,7 +77,7 @@ void TableReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows
   for (const CsvRow& row : rows) {
     if (index < row.fields) {
       if (const std::optional<string_view> value = Value(chunk, row, index, scratch)) {
-        std::memcpy(data + size, value->data(), value->size());
+        CopyBytes(*value, data + size);
         size += value->size();
       } else if (IsUnavailable(fields[row.first_field])) {
         const size_t at = &row - rows.data();

@@ -60,6 +60,8 @@ struct CsvChunk {
   std::map<uint64_t, std::string> faults;
 };
 
+v1::RowNumbers LinesOf(std::span<const CsvRow> rows);
+
 // Stands for a value that a row says nothing of. No real field is quoted and has no bytes.
 inline bool IsUnavailable(CsvField field) { return field.quoted && field.begin == field.end; }
 

@@ -73,11 +73,12 @@ bool KeyLeads(const v1::Dimension& dimension, const TableReader& reader) {
 }
 
 // Leaves out the column `unsent`, unless that is -1.
-v1::Batch MakeBatch(const TableReader& reader, const CsvChunk& chunk, uint32_t trusted_fields, int unsent) {
+v1::Batch MakeBatch(const TableReader& reader, const CsvChunk& chunk, uint32_t trusted_fields,
+                    int unsent) {
   v1::Batch batch;
   std::vector<CsvRow> rows = chunk.scan.rows;
+  *batch.mutable_rows() = LinesOf(rows);
   for (uint32_t i = 0; i < rows.size(); ++i) {
-    batch.mutable_rows()->add_each(rows[i].line);
     if (!reader.IsUnusable(rows[i])) continue;
     v1::Fault& fault = *batch.add_faults();
     fault.set_index(i);
@@ -177,22 +178,22 @@ class TableUpsert {
   }
 
   // The delta column, if the service has no use for it and would call it ignored.
-int OnlyForDelta() const {
-  if (!filter_ || reader_->names().size() == 1) return -1;
-  const std::string folded = FoldName(load_.delta.column);
-  for (const WantedColumn& column : std::span(wanted_).first(wanted_.size() - 1)) {
-    for (const std::string& name : column.names) {
-      if (FoldName(name) == folded) return -1;
+  int OnlyForDelta() const {
+    if (!filter_ || reader_->names().size() == 1) return -1;
+    const std::string folded = FoldName(load_.delta.column);
+    for (const WantedColumn& column : std::span(wanted_).first(wanted_.size() - 1)) {
+      for (const std::string& name : column.names) {
+        if (FoldName(name) == folded) return -1;
+      }
     }
+    return ColumnNames(reader_->names()).Find(folded).value_or(-1);
   }
-  return ColumnNames(reader_->names()).Find(folded).value_or(-1);
-}
 
-absl::Status SendAll(Sender send) {
+  absl::Status SendAll(Sender send) {
     RETURN_IF_ERROR(Begin());
     const uint32_t trusted_fields = KeyLeads(dimension_, *reader_) ? dimension_.key_size() : 0;
     const int unsent = OnlyForDelta();
-CsvChunk chunk;
+    CsvChunk chunk;
     // The columns go first and alone, so that they are checked even if no row follows.
     RETURN_IF_ERROR(send(MakeBatch(*reader_, chunk, 0, unsent)));
     for (uint64_t rows = 0;;) {
