@@ -163,7 +163,7 @@ TEST(TokenFile, AMistakeStopsTheStartAndIsNotQuoted) {
            {"a " + secret + " load", "the roles are"},
            {"a load, " + secret, "the roles are"},
            {"a load 012345678901234", "at least 16"},
-           {"a load " + secret + "\nb admin " + secret, "line 2: an earlier line"}}) {
+           {absl::StrCat("a load ", secret, "\nb admin ", secret), "line 2: an earlier line"}}) {
     ServerOptions options;
     options.store.directory = directory / "data";
     options.token_file = WriteFile(directory / "tokens", text);

@@ -39,7 +39,7 @@ CliResult Succeeds(const Texts& arguments, const std::string& input = "");
 class LocalServer {
  public:
   // Fills in the directory, the schema and a port.
-  LocalServer(const std::string& data, ServerOptions options = {});
+  explicit LocalServer(const std::string& data, ServerOptions options = {});
 
   const std::string& address() const { return address_; }
   Client& client() { return *client_; }

@@ -55,6 +55,7 @@ bool Workload::Resolve(Client& client, std::mt19937& random) {
   lookups_[id].rows = kStrangers;
   lock.unlock();
   std::vector<Texts> rows;
+  rows.reserve(size_t{2} * kStrangers);
   for (int i = 0; i < 2 * kStrangers; ++i) {
     rows.push_back(
         {absl::StrCat(id, "-", i),
