@@ -41,12 +41,16 @@ class KeyNormaliser {
 
   // Says which columns the next calls of NormaliseRow read.
   void SetColumns(std::span<const ColumnView* const> columns);
-  NormalisedKey NormaliseRow(size_t row) {
+  // Sets `key` in place: a copy of it would stall the processor for longer than all the rest takes.
+  void NormaliseRow(size_t row, NormalisedKey& key) {
     const string_view text = (*columns_[0])[row];
     if (text.size() - 1 < most_plain_bytes_ && text.front() > least_plain_first_ &&
-        text.back() > ' ')
-      return {text};
-    return NormaliseParts(row);
+        text.back() > ' ') {
+      key.bytes = text;
+      key.fault = v1::MISS_REASON_UNSPECIFIED;
+    } else {
+      key = NormaliseParts(row);
+    }
   }
 
   // Why the key of `parts` is unusable.

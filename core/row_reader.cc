@@ -186,8 +186,9 @@ void RowReader::ReadValidity(const std::vector<ColumnView>& columns, size_t inde
 void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
   // An imported special member's business key is only a label.
   if (options_.has_adopt() && row.sequence <= 0) return;
-  const NormalisedKey key = normaliser_.NormaliseRow(index);
-  row.key = key.bytes;
+  NormalisedKey key;
+  normaliser_.NormaliseRow(index, key);
+  row.key = {key.bytes.data(), key.bytes.size()};
   if (key.ok() && specials_.empty()) return;
   for (size_t i = 0; i < parts_.size(); ++i) parts_[i] = columns[cell_columns_[i]][index];
   if (!key.ok()) {

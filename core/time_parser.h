@@ -29,6 +29,8 @@ class TimeParser {
   // The same for a number; `unit` defaults to the format's.
   Micros EventTimeOf(int64_t count, v1::EpochUnit unit);
 
+  // Whether the day of any text is simply its instant's day in UTC.
+  bool days_are_utc() const { return utc_ && unit_ == v1::EPOCH_UNIT_UNSPECIFIED; }
   Days DayOf(Micros time) const;
   Micros StartOf(Days day) const;
 

@@ -3,7 +3,7 @@ add_library(dimkey_storage STATIC
   staged_rows.cc upsert.cc upsert_plan.cc load_rules.cc import_plan.cc amend.cc schema_plan.cc
   dimension.cc probe.cc resolve.cc loads.cc export.cc verify.cc store.cc
   garbage_corrections.cc garbage_hints.cc garbage_log.cc garbage_records.cc garbage_report.cc
-  garbage_selection.cc garbage_totals.cc sort_keys.cc unchanged_rows.cc watermarks.cc
+  garbage_selection.cc garbage_totals.cc record_prefetch.cc sort_keys.cc unchanged_rows.cc watermarks.cc
   backup_series.cc backups.cc database_files.cc directory.cc erase.cc garbage_erase.cc
   store_restore.cc witness.cc)
 target_link_libraries(dimkey_storage PUBLIC dimkey_core PRIVATE RocksDB::rocksdb-shared hwy::hwy_contrib)

@@ -322,16 +322,11 @@ void Head::Encode(const Record& record, Location location, const Member& member,
 }
 
 size_t Head::CountUpTo(Micros time) const {
+  // Halves without a branch, since event times fall on either side at random.
   size_t low = 0;
-  for (size_t high = Count(); low < high;) {
-    const size_t middle = (low + high) / 2;
-    if (FromAt(middle) <= time) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  size_t size = Count();
+  for (; size > 1; size -= size / 2) low += FromAt(low + size / 2) <= time ? size / 2 : 0;
+  return low + (size == 1 && FromAt(low) <= time ? 1 : 0);
 }
 
 Head::Answer Head::Search(Micros time, bool keep_last_version) const {

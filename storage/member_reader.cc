@@ -1,11 +1,6 @@
 #include "storage/member_reader.h"
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <thread>
-
-#include "core/cores.h"
 
 namespace dimkey {
 namespace {
@@ -30,75 +25,9 @@ absl::Status MemberReader::Fetch(uint64_t number, CachedBlock& block) const {
   return absl::OkStatus();
 }
 
-void MemberReader::Prefetch(std::span<const Location> locations) {
-  // Starting a thread costs about one read from disk, or a hundred from the page cache.
-  constexpr size_t kStep = 16;
-  constexpr size_t kCachedReadsPerThread = 256;
-  constexpr size_t kMostThreads = 16;
-  constexpr size_t kMostBytes = size_t{64} << 20;
-  ahead_.clear();
-  ahead_bytes_.clear();
-  if (locations.size() < 2 * kStep) return;
-  std::vector<std::pair<Location, string_view>> records(locations.size());
-  for (size_t i = 0; i < records.size(); ++i) records[i].first = locations[i];
-  std::sort(records.begin(), records.end());
-
-  std::atomic<size_t> next = 0;
-  std::atomic<size_t> bytes = 0;
-  // Returns the blocks that it read. A failure is met again, and reported, when the record is
-  // needed.
-  const auto step = [&](CachedBlock& block, Arena& arena) -> std::optional<int> {
-    const size_t first = next.fetch_add(kStep);
-    if (first >= records.size() || bytes > kMostBytes) return std::nullopt;
-    int reads = 0;
-    size_t copied = 0;
-    for (auto& [location, record] :
-         std::span(records).subspan(first, std::min(kStep, records.size() - first))) {
-      if (block.number != BlockOf(location) && (++reads, !Fetch(BlockOf(location), block).ok()))
-        continue;
-      size_t offset = OffsetOf(location);
-      record = arena.Copy(NextRecord(block.bytes, offset).value_or(""));
-      copied += record.size();
-    }
-    bytes += copied;
-    return reads;
-  };
-  {
-    std::vector<std::jthread> helpers;
-    const auto add_helper = [&] {
-      helpers.emplace_back([&step, &arena = ahead_bytes_.emplace_back()] {
-        for (CachedBlock block; step(block, arena);) {
-        }
-      });
-    };
-    while (helpers.size() + 1 <
-           std::min({UsableCores(), records.size() / kCachedReadsPerThread, kMostThreads}))
-      add_helper();
-    // More than there are cores are added only while reads are slow.
-    Arena& arena = ahead_bytes_.emplace_back();
-    for (CachedBlock block;;) {
-      const auto start = std::chrono::steady_clock::now();
-      const std::optional<int> reads = step(block, arena);
-      if (!reads) break;
-      if (*reads < 4 ||
-          std::chrono::steady_clock::now() - start < *reads * std::chrono::microseconds(40))
-        continue;
-      for (int i = 0; i < 8 && helpers.size() < kMostThreads && next + kStep * i < records.size();
-           ++i)
-        add_helper();
-    }
-  }
-  ahead_.reserve(records.size());
-  for (const auto& record : records) {
-    if (!record.second.empty()) ahead_.insert(record);
-  }
-}
-
 absl::Status MemberReader::ReadRecord(Location location, Record& record) {
-  string_view bytes;
-  if (const auto found = ahead_.find(location); found != ahead_.end()) {
-    bytes = found->second;
-  } else {
+  string_view bytes = prefetched_ ? prefetched_->Find(location) : "";
+  if (bytes.empty()) {
     CachedBlock& block = SlotFor(BlockOf(location));
     if (block.number != BlockOf(location)) RETURN_IF_ERROR(Fetch(BlockOf(location), block));
     size_t offset = OffsetOf(location);

@@ -1,14 +1,14 @@
 // Reads members back from their records.
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "core/arena.h"
 #include "core/member.h"
 #include "storage/format.h"
+#include "storage/record_prefetch.h"
 #include "storage/view.h"
 
 namespace dimkey {
@@ -19,8 +19,11 @@ class MemberReader {
   MemberReader(const View& view, Arena& arena)
       : reader_(view.reader()), prefix_(keys::Blocks(view.id())), arena_(arena) {}
 
-  // Reads records that are about to be needed, several at a time, and forgets the last call's.
-  void Prefetch(std::span<const Location> locations);
+  // Takes records from `prefetched` where it has them, and forgets the last one.
+  void Use(std::unique_ptr<RecordPrefetch> prefetched) {
+    prefetched_ = std::move(prefetched);
+    prefetched_->Finish();
+  }
 
   absl::Status ReadRecord(Location location, Record& record);
 
@@ -51,8 +54,7 @@ class MemberReader {
   std::string prefix_;
   Arena& arena_;
   std::vector<CachedBlock> cache_;
-  absl::flat_hash_map<Location, string_view> ahead_;
-  std::deque<Arena> ahead_bytes_;  // One for each thread that read.
+  std::unique_ptr<RecordPrefetch> prefetched_;
   Record record_;
   // Newest first, and each reaching further back than the one before: time, revision.
   std::vector<std::pair<Micros, uint64_t>> touches_;

@@ -8,7 +8,8 @@
 namespace dimkey {
 
 absl::Status Probe(View& view, std::span<const ColumnView* const> columns,
-                   std::span<const Micros> times, TimeParser& parser, v1::ResolvedKeys& out) {
+                   std::span<const Micros> times, TimeParser& parser, v1::ResolvedKeys& out,
+                   const ColumnView* times_column) {
   const DimensionSpec& spec = view.spec();
   const SpecialMatches& specials = *view.state().specials;
   const bool keep_last = spec.keeps_last_version();
@@ -43,6 +44,15 @@ absl::Status Probe(View& view, std::span<const ColumnView* const> columns,
     return head ? head.At(time, keep_last) : Head::Answer{kUnknownKey, v1::MISS_REASON_UNKNOWN};
   };
 
+  // For a calendar. Past every day if the key is none.
+  const bool times_are_keys = times_column == columns[0] && parser.days_are_utc();
+  const auto day_of = [&](size_t row) -> int64_t {
+    const string_view text = (*columns[0])[row];
+    if (text.size() > kMaxKeyBytes) return INT64_MAX;
+    if (times_are_keys && times[row] != kBadTime) return FloorDivide(times[row], kDay);
+    return parser.ParseDay(text).value_or(INT32_MAX);
+  };
+
   NormalisedKey keys[View::kBatch];
   string_view bytes[View::kBatch];
   Head heads[View::kBatch];
@@ -52,22 +62,19 @@ absl::Status Probe(View& view, std::span<const ColumnView* const> columns,
     view.Release();
     if (!spec.calendar) {
       // An unusable key is empty, as no member's is.
-      for (size_t i = 0; i < count; ++i)
-        bytes[i] = (keys[i] = normaliser.NormaliseRow(start + i)).bytes;
+      for (size_t i = 0; i < count; ++i) normaliser.NormaliseRow(start + i, keys[i]);
+      for (size_t i = 0; i < count; ++i) bytes[i] = keys[i].bytes;
       RETURN_IF_ERROR(view.Find({bytes, count}, heads));
     }
     for (size_t i = 0; i < count; ++i) {
       const size_t row = start + i;
       if (spec.calendar) {
-        const string_view text = (*columns[0])[row];
-        const std::optional<Days> day =
-            text.size() <= kMaxKeyBytes ? parser.ParseDay(text) : std::nullopt;
-        if (day && *day >= spec.calendar->first && *day <= spec.calendar->last &&
-            specials.keys().empty()) {
-          results[row] = DayDigits(*day);
+        const int64_t day = day_of(row);
+        if (day >= spec.calendar->first && day <= spec.calendar->last && specials.keys().empty()) {
+          results[row] = DayDigits(static_cast<Days>(day));
           continue;
         }
-        keys[i] = normaliser.NormaliseRow(row);
+        normaliser.NormaliseRow(row, keys[i]);
       }
       const Micros time = times[row * time_stride];
       if (heads[i] && !heads[i].is_alias() && time != kBadTime) {

@@ -12,8 +12,10 @@ namespace dimkey {
 
 // Sets the revision, keys and misses of `out`. `times` has one for each row, or one for all.
 // A failed read is an error, never kUnknownKey, and so is a date that `parser` finds ambiguous.
+// `times_column`, if given, is where the times were read from.
 // REQUIRES: one column for each key part, all of one size.
 absl::Status Probe(View& view, std::span<const ColumnView* const> columns,
-                   std::span<const Micros> times, TimeParser& parser, v1::ResolvedKeys& out);
+                   std::span<const Micros> times, TimeParser& parser, v1::ResolvedKeys& out,
+                   const ColumnView* times_column = nullptr);
 
 }  // namespace dimkey

@@ -99,7 +99,7 @@ class Resolution {
                        " part(s), but there are ", reference.columns.size(), " key column(s)");
       }
       reference.out->set_dimension(view.spec().name());
-      RETURN_IF_ERROR(Probe(view, reference.columns, times, parser_, *reference.out));
+      RETURN_IF_ERROR(Probe(view, reference.columns, times, parser_, *reference.out, time_column_));
     }
     spec_ = view.state().spec;
     return absl::OkStatus();

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kSamplesOfEachKind = 5;
 // Their records are read together.
-constexpr size_t kMergedAtOnce = 16384;
+constexpr size_t kMergedAtOnce = 4096;
 
 std::string DescribeDifference(const DimensionSpec& spec, Row before, Row after) {
   std::string text;
@@ -47,21 +47,17 @@ class UpsertPlanner {
     // A snapshot without marks needs its rows' keys again, to tell who is missing.
     const bool used_once = !rows_.has_groups() &&
                            (!rules_.snapshot || present_ != nullptr || view_.stored().heads() == 0);
-    std::vector<std::pair<uint32_t, Head>> to_merge;
-    std::vector<Location> locations;
-    for (uint64_t start = 0; start < rows_.size();) {
-      view_.Release();
-      to_merge.clear();
-      locations.clear();
-      for (; start < rows_.size() && to_merge.size() < kMergedAtOnce; start += View::kBatch) {
-        RETURN_IF_ERROR(FindChanged(start, to_merge));
+    ASSIGN_OR_RETURN(std::unique_ptr<Window> window, FindWindow(0));
+    while (window) {
+      members_.Use(std::move(window->records));
+      ASSIGN_OR_RETURN(std::unique_ptr<Window> next, FindWindow(window->end));
+      const auto& rows = window->to_merge;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (i + 4 < rows.size()) __builtin_prefetch(rows[i + 4].second.data());
+        RETURN_IF_ERROR(MergeRow(rows[i].first, rows[i].second));
       }
-      for (const auto& [index, head] : to_merge) {
-        if (head) locations.push_back(head.location());
-      }
-      members_.Prefetch(locations);
-      for (const auto& [index, head] : to_merge) RETURN_IF_ERROR(MergeRow(index, head));
-      if (used_once) rows_.ReleaseBefore(std::min<uint64_t>(start, rows_.size()));
+      if (used_once) rows_.ReleaseBefore(window->end);
+      window = std::move(next);
     }
     return absl::OkStatus();
   }
@@ -91,7 +87,7 @@ class UpsertPlanner {
         locations.clear();
         for (size_t j = i; j < std::min(i + kMergedAtOnce, missing.size()); ++j)
           locations.push_back(missing[j].first);
-        members_.Prefetch(locations);
+        members_.Use(std::make_unique<RecordPrefetch>(view_, locations));
       }
       const std::string& key = missing[i].second;
       view_.Release();
@@ -108,7 +104,35 @@ class UpsertPlanner {
   std::vector<v1::SampleChange>& samples() { return samples_; }
 
  private:
+  // Some rows that need merging, each with its member's head.
+  struct Window {
+    std::vector<std::pair<uint32_t, Head>> to_merge;
+    uint32_t end = 0;
+    Arena heads;  // Unless the index has them.
+    std::unique_ptr<RecordPrefetch> records;
+  };
+
   bool IsLast(uint32_t index) const { return rows_.Next(index) == StagedRows::kNone; }
+
+  // Null at the end of the rows.
+  absl::StatusOr<std::unique_ptr<Window>> FindWindow(uint32_t start) {
+    if (start == rows_.size()) return nullptr;
+    auto window = std::make_unique<Window>();
+    view_.Release();
+    for (window->end = start;
+         window->end < rows_.size() && window->to_merge.size() < kMergedAtOnce;) {
+      RETURN_IF_ERROR(FindChanged(window->end, window->to_merge));
+      window->end = std::min<uint64_t>(uint64_t{window->end} + View::kBatch, rows_.size());
+    }
+    std::vector<Location> locations;
+    for (auto& [index, head] : window->to_merge) {
+      if (!head) continue;
+      if (view_.index() == nullptr) head = Head(window->heads.Copy(head.bytes()).data());
+      locations.push_back(head.location());
+    }
+    window->records = std::make_unique<RecordPrefetch>(view_, locations);
+    return window;
+  }
 
   // Of a batch of rows from `start`, appends those that need merging, each with its member's head.
   absl::Status FindChanged(uint32_t start, std::vector<std::pair<uint32_t, Head>>& to_merge) {

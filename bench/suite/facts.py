@@ -143,9 +143,8 @@ def to_postgres(bench: Bench) -> None:
     with shop(bench) as (store, sales, scratch), postgres() as sql:
         own = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
         for name, columns in TABLES.items():
-            sql(
-                f"CREATE TABLE {name} ({columns});\n\\copy {name} FROM {scratch}/{name}.csv CSV HEADER"
-            )
+            sql(f"CREATE TABLE {name} ({columns})")
+            sql(f"\\copy {name} FROM {scratch}/{name}.csv CSV HEADER")
         keys = ", ".join(f"{name}_key bigint" for name in TABLES)
         sql(f"CREATE TABLE dimkey ({own}, {keys}); CREATE TABLE PostgreSQL (LIKE dimkey)")
         sql("VACUUM ANALYZE")

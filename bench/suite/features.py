@@ -82,14 +82,14 @@ def serving(bench: Bench) -> None:
             writer = threading.Thread(target=store, args=("upsert", "d", changes))
             waits = []
             with dimkey.connect(store.address) as client:
+                client.lookup("d", ["a"], dry_run=True)
                 writer.start()
                 while writer.is_alive():
                     waits.append(timed(lambda: client.lookup("d", ["a"], dry_run=True)) * 1e3)
             waits.sort()
-            print(
-                f"  one key during a change to half the members: median {waits[len(waits) // 2]:.1f}"
-                f" ms, p99 {waits[len(waits) * 99 // 100]:.1f} ms, longest {waits[-1]:.0f} ms"
-            )
+            median, p99 = (waits[len(waits) * share // 100] for share in (50, 99))
+            print("  one key during a change to half the members: ", end="")
+            print(f"median {median:.1f} ms, p99 {p99:.1f} ms, longest {waits[-1]:.0f} ms")
             show("facts", lambda: store("load", "f", facts, "--out", out))
 
         def restart(then: Callable[[Store], object]) -> None:

@@ -106,7 +106,7 @@ def by_python(store: Store, case: Case, _: Path) -> tuple[float, float, int]:
     resolved = []
     with dimkey.connect(store.address) as client:
         client.status()
-        upsert = timed(lambda: client.upsert("d", members, time_column="t" if case.dated else None))
+        upsert = timed(lambda: client.upsert("d", members, time_column="t" if case.dated else ""))
         settle()
         load = timed(lambda: resolved.append(client.resolve("f", facts)))
     return upsert, load, pc.sum(pc.equal(resolved[0]["d_key"], -1)).as_py()

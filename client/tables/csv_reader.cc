@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 
 #include "core/display.h"
@@ -44,6 +45,11 @@ std::optional<Candidate> ReadCandidate(string_view text, bool is_end, size_t sta
                                        char delimiter) {
   CsvScan scan;
   text.remove_prefix(start);
+  // Only a quote can carry a row past its first line end.
+  if (const string_view first = text.substr(0, NextLine(text, 0) + 1);
+      !absl::StrContains(first, '"') && first.size() < text.size()) {
+    text = first;
+  }
   scan.Scan(text, delimiter, line, is_end, 1).IgnoreError();
   if (scan.rows.empty()) return std::nullopt;
   Candidate candidate{start, start + scan.consumed, line, scan.next_line, delimiter};

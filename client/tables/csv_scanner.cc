@@ -54,7 +54,6 @@ size_t SkipQuoted(string_view text, MarkCursor& marks, uint64_t& line) {
 absl::Status CsvScan::Scan(string_view text, char delimiter, uint64_t line, bool is_end,
                            size_t max_rows) {
   rows.clear();
-  fields.clear();
   consumed = 0;
   next_line = line;
   open_quote_line = 0;
@@ -63,6 +62,12 @@ absl::Status CsvScan::Scan(string_view text, char delimiter, uint64_t line, bool
   MarkCsvSyntax(text.data(), size, delimiter, marks_.data());
   MarkCursor marks(marks_, size);
 
+  // A field ends at a mark, or at the end.
+  size_t most_fields = 1;
+  for (const uint64_t word : marks_) most_fields += std::popcount(word);
+  fields.resize(std::max(fields.size(), most_fields));
+  CsvField* const all_fields = fields.data();
+  CsvField* next_field = all_fields;
   size_t first_field = 0;
   for (size_t begin = 0; consumed < size;) {
     size_t end = marks.Next();
@@ -85,16 +90,18 @@ absl::Status CsvScan::Scan(string_view text, char delimiter, uint64_t line, bool
       }
       while (end < size && text[end] == '"') end = marks.Next();
     }
-    fields.push_back({static_cast<uint32_t>(begin), static_cast<uint32_t>(end), quoted});
+    // Put together in a register: setting bit fields in memory would take most of the time here.
+    *next_field++ = std::bit_cast<CsvField>(begin | (end | uint64_t{quoted} << 31) << 32);
     begin = end + 1;
     if (end < size && text[end] == delimiter) continue;
 
     // The row may go on, or its CR may be half of a CRLF.
     if (!is_end && (end == size || (begin == size && text[end] == '\r'))) break;
     if (begin < size && text[end] == '\r' && text[begin] == '\n') begin = marks.Next() + 1;
-    rows.push_back({next_line, static_cast<uint32_t>(first_field),
-                    static_cast<uint32_t>(fields.size() - first_field)});
-    first_field = fields.size();
+    CsvRow& row = rows.emplace_back();
+    row.line = next_line;
+    row.first_field = std::exchange(first_field, next_field - all_fields);
+    row.fields = first_field - row.first_field;
     consumed = std::min(begin, size);
     next_line = ++line;
     if (rows.size() == max_rows) break;

@@ -35,7 +35,7 @@ struct CsvScan {
   }
 
   std::vector<CsvRow> rows;
-  std::vector<CsvField> fields;
+  std::vector<CsvField> fields;  // May have more than the rows do.
   // Where the next row starts.
   size_t consumed = 0;
   uint64_t next_line = 0;
