@@ -70,6 +70,12 @@ TEST_F(Files, ASchemaIsReadAsATableIs) {
             "the schema is unchanged\n");
 }
 
+TEST(Command, RefusesAPortThatWouldWrapAround) {
+  const CliResult result = RunCommand({"status", "--server", "127.0.0.1:65536"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.err, testing::HasSubstr("at most 65535"));
+}
+
 TEST_F(Files, ThePageKeepsValuesAsText) {
   Load("k\n<script>alert(1)</script>\n\"\"\" onload='x\"\n\xE2\x80\xAEtxt\n");
   const std::string page = store_.Cli({"garbage", "--html", "-", "--source", "stdin"}).out;

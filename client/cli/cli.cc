@@ -3,7 +3,6 @@
 #include <pwd.h>
 #include <unistd.h>
 
-
 #include <cstdio>
 #include <map>
 
@@ -60,7 +59,7 @@ int RunCli(const std::vector<std::string>& arguments, Streams streams) {
   const absl::Status status =
       commands.at(parsed.flags.command)({[&] { return backend.Connect(); }, parsed.flags, console});
   if (status.ok()) return 0;
-console.Say(absl::StrCat("dimkey: ", status.message()));
+  console.Say(absl::StrCat("dimkey: ", status.message()));
   return 1;
 }
 

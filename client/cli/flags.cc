@@ -8,6 +8,7 @@
 #include "client/cli/command_line.h"
 
 #include "client/postgres/session.h"
+#include "core/value.h"
 
 namespace dimkey {
 namespace {
@@ -252,8 +253,7 @@ std::string WithoutPasswords(const std::string& text) {
 
 void CheckPlace(const std::string& place, bool has_table, const char* option) {
   // Neither message may repeat the place, which could hold a password.
-  if (!IsPostgresUrl(place) &&
-      FindSecret(place) != string_view::npos) {
+  if (!IsPostgresUrl(place) && FindSecret(place) != string_view::npos) {
     throw CLI::ValidationError("a database is named by a URL that starts with postgresql://");
   }
   if (IsPostgresUrl(place) == has_table) return;
@@ -265,13 +265,19 @@ void CheckTogether(Flags& flags) {
   CheckPlace(flags.source, !flags.table.empty() || !flags.query.empty(),
              flags.command == "repair" ? "--out-table" : "--table or --query");
   for (const std::string* text : {&flags.target, &flags.rejects, &flags.html, &flags.csv}) {
- if (FindSecret(*text) != string_view::npos) throw CLI::ValidationError("a URL stands where a name or a file should");
-}
-CheckPlace(flags.out, !flags.out_table.empty(), "--out-table");
+    if (FindSecret(*text) != string_view::npos)
+      throw CLI::ValidationError("a URL stands where a name or a file should");
+  }
+  CheckPlace(flags.out, !flags.out_table.empty(), "--out-table");
   CheckPlace(flags.unknown_out, !flags.unknown_table.empty(), "--unknown-table");
   if (flags.command == "export" && !flags.renames.empty() && flags.out_table.empty())
     throw CLI::RequiresError("--map", "--out-table");
   SettleStore(flags);
+  // gRPC would take such a port modulo 65536, and reach something else.
+  for (const string_view address : absl::StrSplit(flags.server, ',')) {
+    if (ParseInteger(address.substr(address.rfind(':') + 1)).value_or(0) > UINT16_MAX)
+      throw CLI::ValidationError("--server", "a port is at most 65535");
+  }
   const std::vector<std::string> outputs = {flags.out, flags.unknown_out, flags.rejects, flags.html,
                                             flags.csv};
   if (std::count(outputs.begin(), outputs.end(), "-") +
