@@ -13,7 +13,9 @@ namespace dimkey {
 // Where the text is in a small buffer, GCC warns of the branches that only a longer one takes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Warray-bounds"
+#ifndef __clang__
 #pragma GCC diagnostic ignored "-Wstringop-overread"
+#endif
 
 // Returns the end of the copy. Touches no byte outside either range.
 inline char* CopyBytes(string_view from, char* to) {

@@ -82,7 +82,7 @@ class RowReader {
   absl::Status missing_attribute_;  // An error only once a row has values.
   std::vector<std::string> ignored_;
 
-  std::vector<char> plain_;  // For each input column of the batch: every value is UTF-8.
+  std::vector<uint8_t> plain_;  // For each input column of the batch: every value is UTF-8.
   std::vector<string_view> parts_;
   std::vector<InputRow> rows_;
   // The cells of rows_, and where each row's cells end. The bytes after those are room for more.

@@ -44,7 +44,8 @@ TEST(Bytes, AgreeWithTheLibrary) {
   std::mt19937_64 random(1);
   char text[20];
   for (int i = 0; i < 200'000; ++i) {
-    const auto number = i < 20'000 ? i * 10'001 : static_cast<int64_t>(random()) >> (i % 64);
+    const auto number =
+        i < 20'000 ? int64_t{i} * 10'001 : static_cast<int64_t>(random()) >> (i % 64);
     ASSERT_EQ(std::string(text, PutDecimal(number, text)), std::to_string(number));
   }
   for (std::string bytes; bytes.size() < 70; bytes += static_cast<char>(random())) {
