@@ -47,6 +47,7 @@ pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 add_subdirectory(proto)
 add_subdirectory(core)
+add_subdirectory(postgres)
 add_subdirectory(storage)
 add_subdirectory(server)
 add_subdirectory(client)

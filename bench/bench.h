@@ -18,6 +18,7 @@ using Arguments = std::vector<std::string>;
 void BenchApi(const Arguments& arguments);
 void BenchGrowth(const Arguments& arguments);
 void BenchLookup(const Arguments& arguments);
+void BenchReplicas(const Arguments& arguments);
 
 inline void Require(bool condition, const std::string& what) {
   if (!condition) throw std::runtime_error(what);

@@ -22,7 +22,8 @@ int main(int argc, char** argv) {
       {"api", dimkey::BenchApi},
       {"growth", dimkey::BenchGrowth},
       {"lookup", dimkey::BenchLookup},
-      {"postgres", ServePostgres}};
+      {"postgres", ServePostgres},
+      {"replicas", dimkey::BenchReplicas}};
   dimkey::SetUpProgram();
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {

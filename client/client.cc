@@ -108,13 +108,13 @@ absl::Status SendSplit(Connection& connection, const Request& whole, const Colum
 }  // namespace
 
 Client::Client(const std::string& address, const ClientOptions& options)
-    : connection_(*Connection::MakeChannel(address, {}), address, options) {}
+    : connection_(*Connection::MakeChannels(address, {}), address, options) {}
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& address,
                                                         const Credentials& credentials,
                                                         const ClientOptions& options) {
-  ASSIGN_OR_RETURN(const auto channel, Connection::MakeChannel(address, credentials));
-  auto client = std::make_unique<Client>(channel, options, address);
+  ASSIGN_OR_RETURN(auto channels, Connection::MakeChannels(address, credentials));
+  std::unique_ptr<Client> client(new Client(std::move(channels), address, options));
   RETURN_IF_ERROR(client->connection_.UseToken(credentials));
   return client;
 }

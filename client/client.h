@@ -19,7 +19,8 @@ class Client {
   // For a retry it is called again.
   using BatchSource = absl::FunctionRef<absl::Status(absl::FunctionRef<absl::Status(v1::Batch)>)>;
 
-  // Each connects to HOST:PORT at the first call; the second in plaintext and with no token.
+  // Each connects at the first call; the second in plaintext and with no token. The address is
+  // HOST:PORT, or several with commas between, and calls are spread over all the replicas there.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address,
                                                          const Credentials& credentials,
                                                          const ClientOptions& options = {});
@@ -27,7 +28,7 @@ class Client {
   // `channel` should have Connection::ChannelArguments.
   Client(const std::shared_ptr<grpc::Channel>& channel, const ClientOptions& options,
          std::string name = "the given channel")
-      : connection_(channel, std::move(name), options) {}
+      : connection_({channel}, std::move(name), options) {}
 
   // These take any number of rows, and send them as several batches at a time. Each batch sees one
   // committed state, and the revision in the reply is the highest of those.
@@ -74,6 +75,9 @@ class Client {
   Connection& connection() { return connection_; }
 
  private:
+  Client(Connection::Channels channels, const std::string& address, const ClientOptions& options)
+      : connection_(std::move(channels), address, options) {}
+
   Connection connection_;
 };
 

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "core/address.h"
 #include "core/limits.h"
 #include "core/small_file.h"
@@ -16,7 +17,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How long an overloaded server asks for.
+// How long a server asks for that is overloaded, or a replica that lacks PostgreSQL.
 std::optional<milliseconds> PushbackOf(const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto found = trailers.find(kPushbackHeader);
@@ -26,6 +27,10 @@ std::optional<milliseconds> PushbackOf(const grpc::ClientContext& context) {
     return std::nullopt;
   }
   return milliseconds(time);
+}
+
+bool IsDown(const std::shared_ptr<grpc::Channel>& channel) {
+  return channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 
 absl::StatusOr<std::string> ReadPem(const std::string& path, const char* label) {
@@ -57,6 +62,37 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::MakeChannel(
                    " in plaintext; give --tls or --tls-ca");
   }
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), ChannelArguments());
+}
+
+absl::StatusOr<Connection::Channels> Connection::MakeChannels(const std::string& addresses,
+                                                              const Credentials& credentials) {
+  // gRPC has lists of its own, such as ipv4:A:1,B:2.
+  const bool whole = absl::StartsWith(addresses, "ipv4:") || absl::StartsWith(addresses, "ipv6:");
+  Channels channels;
+  for (const string_view address : absl::StrSplit(addresses, whole ? '\0' : ',')) {
+    const string_view bare = absl::StripAsciiWhitespace(address);
+    if (bare.empty() && !channels.empty()) continue;
+    ASSIGN_OR_RETURN(channels.emplace_back(), MakeChannel(std::string(bare), credentials));
+  }
+  return channels;
+}
+
+// Short-lived clients should not all start with the first replica.
+Connection::Connection(Channels channels, std::string name, ClientOptions options)
+    : channels_(std::move(channels)),
+      next_(channels_.size() > 1 ? std::random_device()() : 0),
+      name_(std::move(name)),
+      options_(options) {
+  for (const auto& channel : channels_) stubs_.push_back(v1::DimkeyService::NewStub(channel));
+}
+
+size_t Connection::Choose() {
+  if (channels_.size() == 1) return 0;
+  std::vector<size_t> sound;
+  for (size_t i = 0; i < channels_.size(); ++i) {
+    if (!IsDown(channels_[i])) sound.push_back(i);
+  }
+  return sound.empty() ? next_++ % channels_.size() : sound[next_++ % sound.size()];
 }
 
 absl::Status Connection::UseToken(const Credentials& credentials) {
@@ -96,6 +132,9 @@ grpc::ChannelArguments Connection::ChannelArguments() {
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A name may stand for several replicas, which come and go.
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // gRPC's own retries skip large requests, and would copy the others for nothing.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // Business keys should not go to a web proxy because the shell has http_proxy set.
@@ -125,7 +164,8 @@ bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientC
         "--stall-seconds");
   }
   const std::optional<milliseconds> pushback =
-      absl::IsResourceExhausted(status_) ? PushbackOf(context) : std::nullopt;
+      absl::IsResourceExhausted(status_) || absl::IsUnavailable(status_) ? PushbackOf(context)
+                                                                         : std::nullopt;
   if (pushback) connection_.reached_ = true;
   if (!pushback && !cancelled && !absl::IsUnavailable(status_)) {
     Progressed();
@@ -149,9 +189,9 @@ bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientC
       pushback ? *pushback + pause_ * (std::random_device()() % 200) / 100 : pause_;
   const Clock::time_point until = Clock::now() + std::min<milliseconds>(pause, patience);
   // A channel that nobody waits on sees only every five seconds that its server is back.
-  if (grpc::Channel& channel = *connection_.channel_;
-      channel.GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-    channel.WaitForConnected(until);
+  const Channels& channels = connection_.channels_;
+  if (std::all_of(channels.begin(), channels.end(), IsDown)) {
+    channels[connection_.Choose()]->WaitForConnected(until);
   } else {
     std::this_thread::sleep_until(until);
   }

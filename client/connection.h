@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "core/base.h"
 #include "dimkey/v1/service.grpc.pb.h"
@@ -46,16 +47,19 @@ class Connection {
   // What a channel needs to carry the service's largest messages and to notice a lost server.
   static grpc::ChannelArguments ChannelArguments();
 
-  // A channel to HOST:PORT. Fails rather than send a token in plaintext beyond loopback.
+  // A channel to HOST:PORT, which spreads calls over the name's addresses. Fails rather than send a
+  // token in plaintext beyond loopback.
   static absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
                                                                     const Credentials& credentials);
 
-  // `name` says in errors where the channel leads.
-  Connection(const std::shared_ptr<grpc::Channel>& channel, std::string name, ClientOptions options)
-      : channel_(channel),
-        stub_(v1::DimkeyService::NewStub(channel)),
-        name_(std::move(name)),
-        options_(options) {}
+  using Channels = std::vector<std::shared_ptr<grpc::Channel>>;
+  // One for each HOST:PORT in a list with commas.
+  static absl::StatusOr<Channels> MakeChannels(const std::string& addresses,
+                                               const Credentials& credentials);
+
+  // The channels lead to replicas of one store, and `name` says in errors where.
+  // REQUIRES: at least one.
+  Connection(Channels channels, std::string name, ClientOptions options);
 
   // Every later call carries the token of `credentials`, if they have one.
   // REQUIRES: the channel was made with them, and no call runs.
@@ -63,7 +67,8 @@ class Connection {
   // For one attempt at a call. Without a timeout it has no deadline.
   std::unique_ptr<grpc::ClientContext> NewContext(std::optional<std::chrono::milliseconds> timeout);
 
-  Stub& stub() const { return *stub_; }
+  // For one attempt at a call: of the next channel that is not known to be down.
+  Stub& stub() { return *stubs_[Choose()]; }
   const ClientOptions& options() const { return options_; }
 
   // One call's attempts.
@@ -87,11 +92,13 @@ class Connection {
   };
 
  private:
+  size_t Choose();
   absl::Status ReadTokenFile();
   absl::Status SetToken(string_view token, string_view source);
 
-  std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<Stub> stub_;
+  const Channels channels_;
+  std::vector<std::unique_ptr<Stub>> stubs_;
+  std::atomic<size_t> next_;
   std::string name_;
   ClientOptions options_;
   std::atomic<bool> reached_{false};

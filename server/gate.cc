@@ -67,9 +67,13 @@ absl::Status Call::Authorise() {
   return CheckRole(caller_, method_);
 }
 
-absl::Status Call::PushBack(string_view why) {
+void Call::AskToRetry() {
   pushed_back_ = true;
   context_.AddTrailingMetadata(kPushbackHeader, absl::StrCat(kPushback.count()));
+}
+
+absl::Status Call::PushBack(string_view why) {
+  AskToRetry();
   return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", why));
 }
 

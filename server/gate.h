@@ -79,6 +79,8 @@ class Call {
 
   const std::string& caller() const { return caller_.name; }
   std::string peer() const { return context_.peer(); }
+  // Tells the caller, with the status, when to try again.
+  void AskToRetry();
   // The call was refused for now, and the caller told when to try again.
   bool pushed_back() const { return pushed_back_; }
 

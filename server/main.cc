@@ -1,6 +1,7 @@
 // dimkeyd: the service as a daemon.
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
+#include <malloc.h>
 #include <prometheus/exposer.h>
 #include <sys/stat.h>
 
@@ -8,12 +9,14 @@
 #include <csignal>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "core/address.h"
 #include "core/program.h"
 #include "core/schema_yaml.h"
 #include "core/small_file.h"
+#include "postgres/session.h"
 #include "server/health.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -31,7 +34,9 @@ struct DaemonFlags {
   std::string log_level = "info";
   int garbage_days = static_cast<int>(GarbageRetention().age / kDay);
   int stall_seconds = 600;
+  int postgres_seconds = static_cast<int>(PostgresOptions().timeout.count());
   bool insecure = false;
+  const char* failure_event = "start_failed";
 };
 
 absl::Status CheckAddress(const std::string& address) {
@@ -57,14 +62,59 @@ absl::Status CheckExposure(const DaemonFlags& flags) {
                  "; give --insecure if the network is what protects it");
 }
 
+// Returns the signal, or 0 if none came.
+int AwaitSignal(const sigset_t& signals, std::chrono::milliseconds time) {
+  const timespec wait{time.count() / 1000, time.count() % 1000 * 1'000'000};
+  return std::max(sigtimedwait(&signals, nullptr, &wait), 0);
+}
+
+// Gives null if a signal came while PostgreSQL was out of reach.
+absl::StatusOr<std::unique_ptr<Server>> StartServer(const ServerOptions& options,
+                                                    const sigset_t& stop) {
+  for (;;) {
+    absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
+    const string_view error = server.status().message();
+    if (!absl::IsUnavailable(server.status()) || !absl::StrContains(error, "PostgreSQL: ")) {
+      return server;
+    }
+    Log(*options.logger, spdlog::level::err, "waiting_for_postgres", {{"error", error}});
+    if (AwaitSignal(stop, std::chrono::seconds(1)) != 0) return nullptr;
+  }
+}
+
+// Returns the signal that ends the server. Until then, keeps its readiness true to its health.
+absl::StatusOr<int> Watch(Server& server, HealthPort* port, const ServerOptions& options,
+                          const sigset_t& stop) {
+  constexpr std::chrono::milliseconds kTrimEvery(5000);
+  const auto step = options.store.postgres.url.empty() ? kTrimEvery : kTrimEvery / 100;
+  bool serving = true;
+  for (auto waited = step;; waited += step) {
+    if (const int signal = AwaitSignal(stop, step)) return signal;
+    // Calls move between threads, and glibc would keep each thread's arena at its largest for ever.
+    if ((waited % kTrimEvery).count() == 0) malloc_trim(0);
+    const absl::Status health = server.health();
+    if (absl::IsDataLoss(health)) return health;
+    if (std::exchange(serving, health.ok()) == health.ok()) continue;
+    server.SetServing(serving);
+    if (port != nullptr) port->SetServing(serving);
+    spdlog::logger& log = *options.logger;
+    if (serving) Log(log, spdlog::level::info, "replica_ready", {});
+    if (!serving) Log(log, spdlog::level::err, "replica_unready", {{"error", health.message()}});
+  }
+}
+
 absl::Status Serve(DaemonFlags& flags) {
+  const std::string& postgres = flags.server.store.postgres.url;
+  if (!postgres.empty() && !IsPostgresUrl(postgres)) {
+    return Invalid("--postgres takes a URL that starts with postgresql://");
+  }
   RETURN_IF_ERROR(CheckAddress(flags.server.listen));
   RETURN_IF_ERROR(CheckExposure(flags));
   if (!flags.schema.empty()) {
     ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(flags.schema));
     ASSIGN_OR_RETURN(flags.server.schema, ParseSchemaYaml(text, flags.schema));
   }
-  // Every thread inherits the mask, so that only sigwait gets these.
+  // Every thread inherits the mask, so that only AwaitSignal gets these.
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTERM);
@@ -80,7 +130,8 @@ absl::Status Serve(DaemonFlags& flags) {
     ASSIGN_OR_RETURN(health, HealthPort::Start(flags.health_listen));
   }
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, StartServer(flags.server, stop));
+  if (!server) return absl::OkStatus();
 
   // Never destroyed: its web server takes two seconds to stop.
   static prometheus::Exposer* exposer = nullptr;
@@ -98,11 +149,14 @@ absl::Status Serve(DaemonFlags& flags) {
        {"port", static_cast<uint64_t>(server->port())},
        {"health_port", static_cast<uint64_t>(health ? health->port() : 0)},
        {"metrics_port", static_cast<uint64_t>(exposer->GetListeningPorts()[0])}});
-  int received = 0;
-  sigwait(&stop, &received);
+  const absl::StatusOr<int> received = Watch(*server, health.get(), flags.server, stop);
   if (health) health->SetServing(false);
   exposer->RemoveCollectable(server->metrics());  // Waits for a scrape that is under way.
-  Log(log, spdlog::level::info, "stopping", {{"signal", static_cast<uint64_t>(received)}});
+  if (!received.ok()) {
+    flags.failure_event = "store_lost";
+    return received.status();
+  }
+  Log(log, spdlog::level::info, "stopping", {{"signal", static_cast<uint64_t>(*received)}});
   return absl::OkStatus();
 }
 
@@ -125,6 +179,12 @@ void Declare(CLI::App& app, DaemonFlags& flags) {
     app.add_option(name, to, help)->check(CLI::Range(1, most))->capture_default_str();
   };
   text("--data", "DIR", flags.data, "The data directory");
+  text("--postgres", "URL", server.store.postgres.url,
+       "Be a replica of the store there, with --data as a cache");
+  app.add_flag("--postgres-join", server.store.postgres.join,
+               "If PostgreSQL has no store, wait for one and do not make it");
+  number("--postgres-timeout", flags.postgres_seconds, 3600,
+         "Seconds of silence after which either side gives up");
   text("--schema", "FILE", flags.schema, "A schema to apply at start")->check(CLI::ExistingFile);
   text("--backup-dir", "DIR", flags.backup_directory, "Callers' backups go below this");
   text("--listen", "HOST:PORT", server.listen, "For gRPC");
@@ -182,6 +242,7 @@ int Main(int argc, char** argv) {
   }
   server.store.directory = flags.data;
   server.store.garbage.age = flags.garbage_days * kDay;
+  server.store.postgres.timeout = std::chrono::seconds(flags.postgres_seconds);
   server.backup_directory = flags.backup_directory;
   server.limits.stall_timeout = std::chrono::seconds(flags.stall_seconds);
   server.logger = MakeLogger(spdlog::level::from_str(flags.log_level));
@@ -191,7 +252,7 @@ int Main(int argc, char** argv) {
     Log(*server.logger, spdlog::level::info, "stopped", {});
     return 0;
   }
-  Log(*server.logger, spdlog::level::err, "start_failed",
+  Log(*server.logger, spdlog::level::err, flags.failure_event,
       {{"code", absl::StatusCodeToString(status.code())}, {"error", status.message()}});
   return 1;
 }

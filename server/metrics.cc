@@ -201,6 +201,18 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
            "When the certificate expires; 0 if its files are unusable.",
            CertificateExpiry(tls_).value_or(0));
   }
+  if (store_.replica() != nullptr) {
+    // Another replica may have changed the schema.
+    const_cast<Metrics*>(this)->Declare(store_.catalog()->schema());
+    const ReplicaStatus replica = store_.replica()->Status();
+    single("dimkey_postgres_up", "1 if this replica reaches PostgreSQL.", replica.connected);
+    single("dimkey_replica_lag_commits", "Commits that this replica knows of and lacks.",
+           replica.commits_behind);
+    single("dimkey_replica_lag_seconds", "How long it has been behind, or unable to ask.",
+           replica.lag.count());
+    single("dimkey_replica_erasures_pending", "Streams whose erased values its files may hold.",
+           replica.erasures_pending);
+  }
   const v1::GarbageLogStatus& garbage = status.garbage();
   single("dimkey_garbage_bytes", "Size of the garbage log.", garbage.bytes());
   AddCounter(now, "dimkey_garbage_trimmed_total",

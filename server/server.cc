@@ -71,8 +71,11 @@ void Configure(const ServerOptions& options, grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 10'000);
-  // A client's certificate is checked only when it connects.
-  if (!options.tls.client_ca.empty()) {
+  // A client looks for new replicas only when a connection closes, and its certificate is checked
+  // only when it connects. Calls in progress may go on.
+  if (!options.store.postgres.url.empty()) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 120'000);
+  } else if (!options.tls.client_ca.empty()) {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 3'600'000);
   }
 }
@@ -139,6 +142,8 @@ Server::~Server() {
   if (stopped.wait_for(kLinger) != std::future_status::ready) {
     parts_->gate->Drain(kShutdownGrace);
     if (stopped.wait_for(kLinger) != std::future_status::ready) {
+      // A call may be waiting for a lock that another replica will hold for long.
+      if (Replica* const replica = parts_->store->replica()) replica->Stop();
       grpc_server_cancel_all_calls(parts_->server->c_server());
     }
   }
@@ -147,6 +152,15 @@ Server::~Server() {
 }
 
 int Server::port() const { return parts_->port; }
+
+absl::Status Server::health() const {
+  const Replica* const replica = parts_->store->replica();
+  return replica != nullptr ? replica->Status().health : absl::OkStatus();
+}
+
+void Server::SetServing(bool serving) {
+  parts_->server->GetHealthCheckService()->SetServingStatus(kServiceName, serving);
+}
 
 std::shared_ptr<grpc::Channel> Server::InProcessChannel(const grpc::ChannelArguments& arguments) {
   return parts_->server->InProcessChannel(arguments);

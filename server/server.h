@@ -59,6 +59,10 @@ class Server {
   ~Server();
 
   int port() const;
+  // UNAVAILABLE while a replica can take no calls, and DATA_LOSS if it never will again.
+  absl::Status health() const;
+  // Sets what the health service on the port says.
+  void SetServing(bool serving);
   std::shared_ptr<grpc::Channel> InProcessChannel(const grpc::ChannelArguments& arguments);
   // Must not be collected once the server is gone.
   std::shared_ptr<prometheus::Collectable> metrics() const;

@@ -38,6 +38,7 @@ absl::Status Service::Report(absl::StatusOr<v1::LoadReport> report, v1::LoadRepo
 
 absl::Status Service::Lookup(Call& call, v1::LookupRequest& request, v1::LookupResponse& response) {
   SignLoad(call, *request.mutable_batch());
+  RETURN_IF_ERROR(store_.CatchUpFor(request.dimension()));
   ASSIGN_OR_RETURN(const bool counts,
                    dimkey::Lookup(*store_.catalog(), store_.garbage(), request, response));
   response.set_store_id(store_.id());
@@ -48,6 +49,7 @@ absl::Status Service::Lookup(Call& call, v1::LookupRequest& request, v1::LookupR
 absl::Status Service::Resolve(Call& call, v1::ResolveRequest& request,
                               v1::ResolveResponse& response) {
   SignLoad(call, *request.mutable_batch());
+  RETURN_IF_ERROR(store_.CatchUpFor(request.fact()));
   ASSIGN_OR_RETURN(const bool counts,
                    dimkey::Resolve(*store_.catalog(), store_.garbage(), request, response));
   response.set_store_id(store_.id());
@@ -99,6 +101,7 @@ absl::Status Service::UpsertStream(Call& call) {
   v1::UpsertStreamRequest step;
   RETURN_IF_ERROR(call.Read(step).status());
   if (!step.has_options()) return Invalid("an upsert starts with its options");
+  RETURN_IF_ERROR(store_.CatchUpFor(step.options().dimension()));
   ASSIGN_OR_RETURN(const auto upsert, BeginUpsert(call, *step.mutable_options()));
   // A caller that has gone looks like one that has finished, so only a commit may commit.
   for (;;) {

@@ -36,7 +36,7 @@ class Service final : public grpc::Service {
   template <typename Request>
   void Route(const char* method, absl::Status (Service::*streaming)(Call&, Request&));
   // Logs a failure, and converts a status.
-  grpc::Status Finish(const char* method, const Call& call, const absl::Status& status);
+  grpc::Status Finish(const char* method, Call& call, const absl::Status& status);
 
   // In service.cc.
   absl::Status Lookup(Call& call, v1::LookupRequest& request, v1::LookupResponse& response);
@@ -81,6 +81,10 @@ class Service final : public grpc::Service {
 
   absl::StatusOr<std::unique_ptr<dimkey::Upsert>> BeginUpsert(Call& call,
                                                               v1::UpsertOptions& options);
+  // For a stream that follows: fails if this replica can no longer keep up.
+  absl::Status CheckKeepingUp() const {
+    return store_.replica() != nullptr ? store_.replica()->Status().health : absl::OkStatus();
+  }
   // Logs a new commit and hands its report on.
   absl::Status Report(absl::StatusOr<v1::LoadReport> report, v1::LoadReport& out);
   absl::StatusOr<Dimension*> Find(const std::string& dimension) const {

@@ -47,7 +47,10 @@ absl::Status Service::Export(Call& call, v1::ExportRequest& request) {
   ASSIGN_OR_RETURN(const Dimension* const dimension, Find(request.dimension()));
   std::optional<uint64_t> sent;
   return call.Repeat(request.follow(), [&] {
-    if (sent) dimension->AwaitRevision(*sent);
+    if (sent) {
+      dimension->AwaitRevision(*sent);
+      RETURN_IF_ERROR(CheckKeepingUp());
+    }
     View view = dimension->Snapshot();
     if (sent == view.stored().revision()) return absl::OkStatus();
     const uint64_t since = sent.value_or(request.since_revision());
@@ -83,6 +86,7 @@ absl::Status Service::ReadGarbage(Call& call, v1::ReadGarbageRequest& request) {
   return call.Repeat(request.follow(), [&] {
     if (!std::exchange(first, false)) {
       log.AwaitRecord(*cursor);
+      RETURN_IF_ERROR(CheckKeepingUp());
       if (log.Status().next_offset() == cursor) return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(cursor, dimkey::ReadGarbage(log, cursor, request, send));

@@ -25,6 +25,11 @@ void Service::Route(const char* method,
     {
       Request request;
       RETURN_IF_ERROR(ReadOnly(call, request));
+      // Those two wait only for what they read.
+      if (!std::is_same_v<Request, v1::LookupRequest> &&
+          !std::is_same_v<Request, v1::ResolveRequest>) {
+        RETURN_IF_ERROR(store_.CatchUp());
+      }
       RETURN_IF_ERROR((this->*unary)(call, request, response));
     }
     return call.Reply(response);
@@ -36,6 +41,7 @@ void Service::Route(const char* method, absl::Status (Service::*streaming)(Call&
   Route(method, [this, streaming](Call& call) {
     Request request;
     RETURN_IF_ERROR(ReadOnly(call, request));
+    RETURN_IF_ERROR(store_.CatchUp());
     return (this->*streaming)(call, request);
   });
 }
@@ -57,8 +63,10 @@ void Service::Route(const char* method, Handler handler, Kind kind) {
                                                google::protobuf::MessageLite>(serve, this)));
 }
 
-grpc::Status Service::Finish(const char* method, const Call& call, const absl::Status& status) {
+grpc::Status Service::Finish(const char* method, Call& call, const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
+  // Without this, a new client could not tell an outage of PostgreSQL from a wrong address.
+  if (absl::IsUnavailable(status) && store_.replica() != nullptr) call.AskToRetry();
   metrics_.CountFailure(method, status.code());
   // The message of a caller's mistake may quote their data, so it goes to them alone.
   const bool ours = absl::IsInternal(status) || absl::IsDataLoss(status) ||

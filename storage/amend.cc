@@ -36,7 +36,7 @@ absl::StatusOr<v1::LoadReport> Undo(Dimension& dimension, const v1::UndoRequest&
                                   .value_or(disk::Commit())
                                   .load()
                                   .counts();
-  Dimension::Writer writer = dimension.Write(size.rows() + size.deleted());
+  ASSIGN_OR_RETURN(Dimension::Writer writer, dimension.Write(size.rows() + size.deleted()));
   View& view = writer.view;
   const std::string digest = "undo " + request.load_id();
   ASSIGN_OR_RETURN(auto repeated, RepeatedReport(view, request.load().id(), digest));
@@ -100,7 +100,7 @@ std::string SpellKey(const DimensionSpec& spec, std::span<const string_view> par
 
 absl::StatusOr<v1::LoadReport> AddAlias(Dimension& dimension, const v1::AddAliasRequest& request) {
   RETURN_IF_ERROR(CheckLoadInfo(request.load()));
-  Dimension::Writer writer = dimension.Write(0);
+  ASSIGN_OR_RETURN(Dimension::Writer writer, dimension.Write(0));
   View& view = writer.view;
   const DimensionSpec& spec = view.spec();
   TimeParser times = spec.Times();

@@ -56,6 +56,18 @@ v1::Backup Describe(const BackupSeries::Entry& dimensions, uint64_t garbage_byte
   return backup;
 }
 
+// A replica follows each stream at its own pace. Those that refer to others are held still, and
+// the others brought up to date, so that the clone lacks nothing that it refers to.
+absl::StatusOr<std::unique_ptr<Database>> CloneWhole(Store& store, Database& database,
+                                                     std::initializer_list<StreamId> referring) {
+  std::vector<Turn> turns;
+  for (const StreamId stream : referring) {
+    ASSIGN_OR_RETURN(turns.emplace_back(), Turn::Take(database, stream));
+  }
+  RETURN_IF_ERROR(store.CatchUp());
+  return database.Clone();
+}
+
 // Returns how many backups are left.
 absl::StatusOr<size_t> Prune(BackupSeries& dimensions, BackupSeries& garbage, size_t keep) {
   std::vector<BackupSeries::Entry> kept = dimensions.List();
@@ -91,14 +103,16 @@ absl::Status Backups::Add(const v1::CreateBackupRequest& request,
   if (!enabled()) return Refused("this server takes no backups; start it with --backup-dir");
   RETURN_IF_ERROR(CheckBackupName(request.name()));
   const fs::path directory = root_ / request.name();
-  const std::unique_lock<std::mutex> upkeep = store_.LockUpkeep();
+  ASSIGN_OR_RETURN(const WriteLock upkeep, store_.LockUpkeep());
   FileLock lock;
   RETURN_IF_ERROR(LockBackups(directory, store_.origin(), lock));
   ASSIGN_OR_RETURN(BackupSeries dimensions, BackupSeries::Open(directory / Store::kParts[0]));
   ASSIGN_OR_RETURN(BackupSeries garbage, BackupSeries::Open(directory / Store::kParts[1]));
   // In this order, every load in the backup has its misses there too.
-  ASSIGN_OR_RETURN(const auto dimensions_now, store_.database().Clone());
-  ASSIGN_OR_RETURN(const auto garbage_now, store_.garbage().database().Clone());
+  ASSIGN_OR_RETURN(const auto dimensions_now,
+                   CloneWhole(store_, store_.database(), {kCatalogStream, kFactsStream}));
+  ASSIGN_OR_RETURN(const auto garbage_now,
+                   CloneWhole(store_, store_.garbage().database(), {kTotalsStream}));
   ASSIGN_OR_RETURN(const BackupSeries::Entry log, garbage.Add(*garbage_now, ""));
   ASSIGN_OR_RETURN(const BackupSeries::Entry made,
                    dimensions.Add(*dimensions_now, absl::StrCat(log.id)));

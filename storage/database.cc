@@ -16,6 +16,7 @@
 #include "absl/strings/match.h"
 #include "storage/database_handles.h"
 #include "storage/directory.h"
+#include "storage/replica/replica.h"
 
 namespace dimkey {
 namespace {
@@ -196,6 +197,10 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
 }
 
 absl::Status Database::Commit(const Transaction& transaction) {
+  return replica_ != nullptr ? replica_->Commit(*this, transaction) : Apply(transaction);
+}
+
+absl::Status Database::Apply(const Transaction& transaction) {
   size_t bytes = 0;
   for (const SortedEdits& edits : transaction.bulk) bytes += edits.bytes;
   RETURN_IF_ERROR(PrepareToWrite(bytes));
@@ -268,8 +273,9 @@ absl::Status Database::Ingest(const Transaction& transaction) {
     own.column_family = (*handles_)[family];
     own.options.move_files = true;
     // Hiding a new file from open snapshots makes RocksDB rewrite it later. Readers reach blocks
-    // only through heads and the revision that they hold, so those need no hiding.
-    own.options.snapshot_consistency = family == Family::kKeyed;
+    // only through heads and the revision that they hold, so those need no hiding. But what a
+    // replica fetches may also replace blocks.
+    own.options.snapshot_consistency = family == Family::kKeyed || replica_ != nullptr;
 #if ROCKSDB_MAJOR < 8  // Later releases never alter a file that they ingest.
     own.options.write_global_seqno = false;
 #endif

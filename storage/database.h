@@ -20,6 +20,8 @@ class Env;
 
 namespace dimkey {
 
+class Replica;
+
 enum class Family : uint8_t {
   kLog,    // Written in key order, and read in ranges or where a key is known to be.
   kKeyed,  // Written and read at random, often for keys that are absent.
@@ -72,6 +74,12 @@ class Database {
   // RESOURCE_EXHAUSTED while the disk is nearly full.
   absl::Status Commit(const Transaction& transaction);
 
+  // Makes this a cache, whose commits go to PostgreSQL first. For before any other thread has it.
+  void CommitThrough(Replica& replica) { replica_ = &replica; }
+  Replica* replica() const { return replica_; }
+  // As Commit, but only ever to this database.
+  absl::Status Apply(const Transaction& transaction);
+
   // Sees each write as it happens.
   Reader Latest() const;
   // Sees only what is written now, for as long as any copy of it lives, except that large
@@ -101,6 +109,7 @@ class Database {
   std::unique_ptr<Handles> handles_;
   std::filesystem::path scratch_;
   bool is_clone_ = false;
+  Replica* replica_ = nullptr;
 };
 
 // A failed read is always an error, never "absent". Thread-safe.

@@ -56,7 +56,7 @@ absl::Status Database::Purge(std::span<const KeyRange> ranges) {
   std::vector<std::string> files;
   RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetChildren(db.GetName(), &files)));
   // Flushing any write starts a new log, and a manifest that lists only today's files.
-  RETURN_IF_ERROR(Commit({{{Family::kLog, kNoKey, std::nullopt}}, {}}));
+  RETURN_IF_ERROR(Apply({{{Family::kLog, kNoKey, std::nullopt}}, {}}));
   RETURN_IF_ERROR(handles_->Flush());
   if (handles_->resumed) return Refused("a write to the disk has failed; restart the server first");
   // This makes RocksDB search the directory, where a log from before a crash may have stayed.

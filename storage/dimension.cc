@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "absl/strings/strip.h"
 #include "storage/loads.h"
 
 namespace dimkey {
@@ -32,6 +33,34 @@ absl::Status SetSpec(std::shared_ptr<const DimensionSpec> spec, DimensionState& 
   ASSIGN_OR_RETURN(SpecialMatches specials, SpecialMatches::Of(*spec));
   state.specials = std::make_shared<SpecialMatches>(std::move(specials));
   state.spec = std::move(spec);
+  return absl::OkStatus();
+}
+
+// Fills in all of `state` but its spec.
+absl::Status ReadState(const Database& database, uint32_t id, DimensionState& state) {
+  state.stored.Clear();
+  const Database::Reader reader = database.Latest();
+  RETURN_IF_ERROR(reader.ScanBack(Family::kLog, keys::Commits(keys::DimensionOwner(id)),
+                                  keys::Number(UINT64_MAX),
+                                  [&](string_view, string_view bytes) -> absl::StatusOr<bool> {
+                                    disk::Commit commit;
+                                    RETURN_IF_ERROR(ParseStored(bytes, commit));
+                                    disk::DimensionState& own = state.stored;
+                                    if (own.revision() == 0) own = commit.state();
+                                    if (BringsRows(commit.load().kind()))
+                                      own.set_loaded_at(commit.state().clock());
+                                    return !own.has_loaded_at();
+                                  }));
+  state.stored.set_loaded_at(state.stored.loaded_at());
+  auto snapshots = std::make_shared<std::vector<StoredSnapshot>>();
+  RETURN_IF_ERROR(reader.Scan(Family::kLog, keys::Snapshots(id), "",
+                              [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
+                                disk::Snapshot snapshot;
+                                RETURN_IF_ERROR(ParseStored(bytes, snapshot));
+                                AddSnapshot(snapshot, keys::ToNumber(key), *snapshots);
+                                return true;
+                              }));
+  state.snapshots = std::move(snapshots);
   return absl::OkStatus();
 }
 
@@ -69,29 +98,8 @@ absl::StatusOr<std::unique_ptr<Dimension>> Dimension::Open(Database& database, I
   auto state = std::make_shared<DimensionState>();
   ASSIGN_OR_RETURN(auto spec, DimensionSpec::Make(stored));
   RETURN_IF_ERROR(SetSpec(std::move(spec), *state));
-  const Database::Reader reader = database.Latest();
-  RETURN_IF_ERROR(reader.ScanBack(Family::kLog, keys::Commits(keys::DimensionOwner(stored.id())),
-                                  keys::Number(UINT64_MAX),
-                                  [&](string_view, string_view bytes) -> absl::StatusOr<bool> {
-                                    disk::Commit commit;
-                                    RETURN_IF_ERROR(ParseStored(bytes, commit));
-                                    disk::DimensionState& own = state->stored;
-                                    if (own.revision() == 0) own = commit.state();
-                                    if (BringsRows(commit.load().kind()))
-                                      own.set_loaded_at(commit.state().clock());
-                                    return !own.has_loaded_at();
-                                  }));
-  state->stored.set_loaded_at(state->stored.loaded_at());
-  auto snapshots = std::make_shared<std::vector<StoredSnapshot>>();
-  RETURN_IF_ERROR(reader.Scan(Family::kLog, keys::Snapshots(stored.id()), "",
-                              [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
-                                disk::Snapshot snapshot;
-                                RETURN_IF_ERROR(ParseStored(bytes, snapshot));
-                                AddSnapshot(snapshot, keys::ToNumber(key), *snapshots);
-                                return true;
-                              }));
-  state->snapshots = std::move(snapshots);
-  std::unique_ptr<Dimension> dimension(new Dimension(database, budget));
+  RETURN_IF_ERROR(ReadState(database, stored.id(), *state));
+  std::unique_ptr<Dimension> dimension(new Dimension(database, budget, stored.id()));
   dimension->state_ = std::move(state);
   return dimension;
 }
@@ -113,7 +121,10 @@ View Dimension::Read(size_t keys) {
   if (on_demand) cold_keys_ += keys;
   if (on_demand && IsWorthIndexing(cold_keys_, *state_)) {
     lock.unlock();
-    Write(cold_keys_);
+    {
+      const std::lock_guard writing(writer_);
+      IndexIfWorthIt(cold_keys_);
+    }
     lock.lock();
   }
   if (index_) return {state_, database_.Latest(), index_.get(), std::move(lock)};
@@ -126,18 +137,27 @@ View Dimension::Snapshot() const {
   return {state_, pinned_ ? *pinned_ : database_.Snapshot(), nullptr};
 }
 
-Dimension::Writer Dimension::Write(size_t keys) {
-  std::unique_lock lock(writer_);
+void Dimension::IndexIfWorthIt(size_t keys) {
   if (state_->stored.heads() == 0 ? budget_.eager : IsWorthIndexing(keys, *state_)) BuildIndex();
-  return {*this, std::move(lock), View(state_, database_.Latest(), index_.get())};
+}
+
+absl::StatusOr<Dimension::Writer> Dimension::Write(size_t keys) {
+  ASSIGN_OR_RETURN(WriteLock lock, WriteLock::Take(database_, id_, writer_));
+  IndexIfWorthIt(keys);
+  return Writer{*this, std::move(lock), View(state_, database_.Latest(), index_.get())};
 }
 
 void Dimension::Warm() {
-  if (warmer_.joinable()) return;
-  warmer_ = std::thread([this] {
-    const std::lock_guard lock(writer_);
-    BuildIndex();
+  std::call_once(warmed_, [this] {
+    warmer_ = std::thread([this] {
+      const std::lock_guard lock(writer_);
+      BuildIndex();
+    });
   });
+}
+
+void Dimension::AwaitWarm() {
+  if (warmer_.joinable()) warmer_.join();
 }
 
 bool Dimension::Reserve(size_t bytes) {
@@ -147,19 +167,28 @@ bool Dimension::Reserve(size_t bytes) {
 }
 
 void Dimension::BuildIndex() {
-  const disk::DimensionState& stored = state_->stored;
-  if (index_ || !Reserve(KeyIndex::BytesFor(stored.heads(), stored.head_bytes()))) return;
+  // While a replica's last Follow has failed, the database is ahead of the state.
+  if (index_ || pinned_) return;
+  if (IndexUpdate update = IndexFromDisk(state_); update.replace)
+    Publish(state_, std::move(update));
+}
+
+// Replaces nothing if the index does not fit.
+Dimension::IndexUpdate Dimension::IndexFromDisk(
+    const std::shared_ptr<const DimensionState>& state) {
+  const disk::DimensionState& stored = state->stored;
+  if (!Reserve(KeyIndex::BytesFor(stored.heads(), stored.head_bytes()))) return {};
   IndexUpdate update{true, std::make_unique<KeyIndex>(stored.heads(), stored.head_bytes()), {}};
   absl::Status filled;
   {
     IndexFiller fill(*update.fresh);
-    filled = View(state_, database_.Latest(), nullptr).ForEachHead([&](string_view key, Head head) {
+    filled = View(state, database_.Latest(), nullptr).ForEachHead([&](string_view key, Head head) {
       return closing_ ? absl::CancelledError() : fill(key, head);
     });
   }
   // If the heads cannot be read, the dimension stays cold, and lookups report the cause.
   if (!filled.ok()) update.fresh.reset();
-  Publish(state_, std::move(update));
+  return update;
 }
 
 Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
@@ -269,6 +298,55 @@ absl::Status Dimension::Commit(Writer& writer, ChangeSet& changes, Transaction t
   RETURN_IF_ERROR(changes.Finish());
   const std::pair<Writer*, const ChangeSet*> one(&writer, &changes);
   return Commit({&one, 1}, std::move(transaction));
+}
+
+absl::StatusOr<disk::StoredDimension> ReadDefinition(const Database& database, uint32_t id) {
+  disk::StoredDimension stored;
+  ASSIGN_OR_RETURN(const bool found,
+                   database.Latest().Get(Family::kLog, keys::Definition(id), stored));
+  if (!found) return Damaged(absl::StrCat("dimension number ", id, " has no definition"));
+  return stored;
+}
+
+Dimension::IndexUpdate Dimension::FollowInIndex(const Transaction& transaction,
+                                                const std::shared_ptr<const DimensionState>& next) {
+  if (!index_) return {};
+  const std::string prefix = keys::Heads(id_);
+  const size_t most = std::max<size_t>(kParallelHeads, next->stored.heads() / 4);
+  IndexUpdate update;
+  absl::Status in_place;
+  for (const SortedEdits& edits : transaction.bulk) {
+    if (edits.family != Family::kKeyed || !in_place.ok()) continue;
+    in_place = edits.generate([&](string_view key, std::optional<string_view> value) {
+      if (!absl::ConsumePrefix(&key, prefix)) return absl::OkStatus();
+      if (!value || update.staged.size() == most) return absl::CancelledError();
+      ASSIGN_OR_RETURN(const Head head, Head::Of(*value));
+      if (!index_->HasRoom(next->stored.heads(), Entry::SizeOf(key, head))) {
+        return absl::CancelledError();
+      }
+      update.staged.push_back(index_->Stage(key, head));
+      return absl::OkStatus();
+    });
+  }
+  if (in_place.ok() && Reserve(index_->bytes())) return update;
+  update = IndexFromDisk(next);
+  update.replace = true;
+  return update;
+}
+
+absl::Status Dimension::Follow(const Transaction& transaction) {
+  const std::lock_guard writing(writer_);
+  if (const std::unique_lock lock(mutex_); !pinned_) pinned_ = database_.Snapshot();
+  RETURN_IF_ERROR(database_.Apply(transaction));
+  auto next = std::make_shared<DimensionState>(*state_);
+  RETURN_IF_ERROR(ReadState(database_, id_, *next));
+  ASSIGN_OR_RETURN(const disk::StoredDimension stored, ReadDefinition(database_, id_));
+  if (stored.SerializeAsString() != next->spec->stored.SerializeAsString()) {
+    ASSIGN_OR_RETURN(auto spec, DimensionSpec::Make(stored));
+    RETURN_IF_ERROR(SetSpec(std::move(spec), *next));
+  }
+  Publish(next, FollowInIndex(transaction, next));
+  return absl::OkStatus();
 }
 
 void Dimension::AwaitRevision(uint64_t revision) const {

@@ -13,6 +13,7 @@
 #include "storage/change_set.h"
 #include "storage/database.h"
 #include "storage/key_index.h"
+#include "storage/replica/turn.h"
 #include "storage/view.h"
 
 namespace dimkey {
@@ -34,7 +35,7 @@ class Dimension {
   // The right to commit. Its view is the latest state, and blocks no reader.
   struct Writer {
     Dimension& dimension;
-    std::unique_lock<std::mutex> lock;
+    WriteLock lock;
     View view;
   };
 
@@ -42,6 +43,7 @@ class Dimension {
                                                          const disk::StoredDimension& stored);
   ~Dimension();
 
+  uint32_t id() const { return id_; }
   std::shared_ptr<const DimensionState> state() const;
   Database& database() const { return database_; }
 
@@ -51,7 +53,7 @@ class Dimension {
   // For long reads. Holds no lock.
   View Snapshot() const;
   // Waits its turn. The writer means to look up about `keys` keys.
-  Writer Write(size_t keys);
+  absl::StatusOr<Writer> Write(size_t keys);
 
   // Makes change sets durable, together with the rest of `transaction`, and then visible.
   // REQUIRES: each is finished, and follows its writer's view, which is void afterwards.
@@ -59,9 +61,14 @@ class Dimension {
                              Transaction transaction);
   static absl::Status Commit(Writer& writer, ChangeSet& changes, Transaction transaction = {});
 
+  // Applies other replicas' commits, and then makes them visible all at once.
+  absl::Status Follow(const Transaction& transaction);
+
   // Starts building the index in the background, if it fits and has not been tried.
   // REQUIRES: no other call of Warm runs.
   void Warm();
+  // REQUIRES: no call of Warm runs.
+  void AwaitWarm();
 
   // Returns once there is a revision after `revision`, or a moment has passed.
   void AwaitRevision(uint64_t revision) const;
@@ -76,10 +83,15 @@ class Dimension {
     std::vector<KeyIndex::Staged> staged;
   };
 
-  Dimension(Database& database, IndexBudget& budget) : database_(database), budget_(budget) {}
+  Dimension(Database& database, IndexBudget& budget, uint32_t id)
+      : database_(database), budget_(budget), id_(id) {}
 
   // REQUIRES, for all of these: writer_ is held.
   void BuildIndex();
+  void IndexIfWorthIt(size_t keys);
+  IndexUpdate IndexFromDisk(const std::shared_ptr<const DimensionState>& state);
+  IndexUpdate FollowInIndex(const Transaction& transaction,
+                            const std::shared_ptr<const DimensionState>& next);
   IndexUpdate PrepareIndex(const ChangeSet& changes);
   absl::StatusOr<std::shared_ptr<const DimensionState>> NextState(const ChangeSet& changes) const;
   void Publish(std::shared_ptr<const DimensionState> state, IndexUpdate update);
@@ -87,6 +99,7 @@ class Dimension {
 
   Database& database_;
   IndexBudget& budget_;
+  const uint32_t id_;
   std::mutex writer_;
 
   // Changed only with both writer_ and mutex_ held, so either is enough to read them.
@@ -100,7 +113,11 @@ class Dimension {
   std::atomic<size_t> reserved_{0};
   std::atomic<size_t> cold_keys_{0};
   std::atomic<bool> closing_{false};
+  std::once_flag warmed_;
   std::thread warmer_;
 };
+
+// The definition that a replica keeps with a dimension's own commits.
+absl::StatusOr<disk::StoredDimension> ReadDefinition(const Database& database, uint32_t id);
 
 }  // namespace dimkey

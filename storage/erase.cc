@@ -5,6 +5,7 @@
 #include "storage/garbage_totals.h"
 #include "storage/loads.h"
 #include "storage/member_reader.h"
+#include "storage/replica/replica.h"
 
 namespace dimkey {
 namespace {
@@ -147,7 +148,7 @@ class Eraser {
 absl::StatusOr<bool> EraseValues(Dimension& dimension, GarbageLog& garbage,
                                  const v1::EraseRequest& request, v1::EraseResponse& response) {
   ASSIGN_OR_RETURN(const std::vector<ColumnView> columns, ViewBatch(request.keys()));
-  Dimension::Writer writer = dimension.Write(0);
+  ASSIGN_OR_RETURN(Dimension::Writer writer, dimension.Write(0));
   View& view = writer.view;
   Eraser eraser(view);
   RETURN_IF_ERROR(eraser.Identify(columns));
@@ -159,9 +160,13 @@ absl::StatusOr<bool> EraseValues(Dimension& dimension, GarbageLog& garbage,
   std::string ignored;
   const std::string mark = keys::Erasing(view.id());
   ASSIGN_OR_RETURN(const bool unfinished, view.reader().Get(Family::kLog, mark, ignored));
-  RETURN_IF_ERROR(dimension.database().Commit(
-      {{{Family::kLog, mark, ""}, {Family::kLog, keys::kVersion, absl::StrCat(kFormatVersion)}},
-       {}}));
+  Transaction begun{{{Family::kLog, mark, ""}}, {}};
+  // A store in PostgreSQL has this version from the start.
+  if (dimension.database().replica() == nullptr) {
+    begun.edits.push_back({Family::kLog, keys::kVersion, absl::StrCat(kFormatVersion)});
+  }
+  RETURN_IF_ERROR(dimension.database().Commit(begun));
+  writer.lock.Reveal();
   ASSIGN_OR_RETURN(const uint64_t records, garbage.Erase(view.spec().name(), [&](auto parts) {
     return eraser.Matches(parts);
   }));
@@ -192,22 +197,28 @@ absl::StatusOr<bool> EraseValues(Dimension& dimension, GarbageLog& garbage,
   return true;
 }
 
+absl::Status PurgeValues(Store& store, uint32_t id, const std::string& dimension) {
+  if (Replica* const replica = store.replica()) {
+    const StreamId streams[] = {id, kTotalsStream, kMissesStream};
+    return replica->Purge(streams);
+  }
+  const KeyRange members[] = {{Family::kLog, keys::Blocks(id)}, {Family::kKeyed, keys::Heads(id)}};
+  const KeyRange misses[] = {{Family::kLog, ""}, {Family::kKeyed, keys::Totals(dimension)}};
+  RETURN_IF_ERROR(store.database().Purge(members));
+  return store.garbage().database().Purge(misses);
+}
+
 }  // namespace
 
 absl::Status Erase(Store& store, const v1::EraseRequest& request, v1::EraseResponse& response) {
   RETURN_IF_ERROR(CheckLoadInfo(request.load()));
   ASSIGN_OR_RETURN(Dimension* const dimension, store.catalog()->FindDimension(request.dimension()));
-  const std::unique_lock<std::mutex> upkeep = store.LockUpkeep();
+  ASSIGN_OR_RETURN(const WriteLock upkeep, store.LockUpkeep());
   ASSIGN_OR_RETURN(const bool in_files,
                    EraseValues(*dimension, store.garbage(), request, response));
-  const uint32_t id = dimension->state()->spec->stored.id();
+  const uint32_t id = dimension->id();
   if (in_files) {
-    const KeyRange members[] = {{Family::kLog, keys::Blocks(id)},
-                                {Family::kKeyed, keys::Heads(id)}};
-    const KeyRange misses[] = {{Family::kLog, ""},
-                               {Family::kKeyed, keys::Totals(request.dimension())}};
-    absl::Status purged = store.database().Purge(members);
-    if (purged.ok()) purged = store.garbage().database().Purge(misses);
+    const absl::Status purged = PurgeValues(store, id, request.dimension());
     RETURN_IF_ERROR(Within(
         "no call shows the values any more, but files hold them until erase runs again", purged));
   }

@@ -103,19 +103,21 @@ absl::StatusOr<uint64_t> GarbageLog::EraseRecords(const std::string& dimension,
     if (cursor == start) return Damaged("the garbage log has a hole");
     if (transaction.edits.empty()) continue;
     // The log's size is the distance between its two marks, and appends go on moving the other.
+    std::unique_lock lock(mutex_);
     disk::GarbageMark mark = trimmed_;
+    lock.unlock();
     mark.set_bytes(mark.bytes() + old_bytes);
     for (const Edit& edit : transaction.edits) mark.set_bytes(mark.bytes() - edit.value->size());
     transaction.Put(Family::kLog, keys::kGarbageTrimmed, mark);
     RETURN_IF_ERROR(database_->Commit(transaction));
-    const std::lock_guard lock(mutex_);
+    lock.lock();
     trimmed_ = mark;
   }
   return erased;
 }
 
 absl::StatusOr<uint64_t> GarbageLog::Erase(const std::string& dimension, ValueMatcher matches) {
-  const std::lock_guard lock(maintenance_);
+  ASSIGN_OR_RETURN(const WriteLock lock, LockMaintenance());
   const uint64_t end = Status().next_offset();
   ASSIGN_OR_RETURN(const uint64_t erased, EraseRecords(dimension, matches, end));
 

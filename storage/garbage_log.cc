@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "storage/format.h"
 #include "storage/garbage_totals.h"
+#include "storage/replica/replica.h"
 
 namespace dimkey {
 
@@ -20,6 +21,8 @@ struct GarbageLog::Pending {
   std::string entry;
   size_t records = 0;
   std::optional<Edit> receipt;
+  std::string receipt_before;
+  bool overtaken = false;  // Another replica has changed the receipt, and nothing was written.
   std::optional<absl::Status> result;
   std::condition_variable wake;
 };
@@ -28,12 +31,33 @@ absl::StatusOr<std::unique_ptr<GarbageLog>> GarbageLog::Open(const std::filesyst
                                                              GarbageRetention retention,
                                                              rocksdb::Env* env) {
   ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(path, env));
-  const Database::Reader reader = database->Latest();
   std::unique_ptr<GarbageLog> log(new GarbageLog(std::move(database), retention));
-  RETURN_IF_ERROR(reader.Get(Family::kLog, keys::kGarbageAppended, log->appended_).status());
-  RETURN_IF_ERROR(reader.Get(Family::kLog, keys::kGarbageTrimmed, log->trimmed_).status());
-  log->trimmer_ = std::thread(&GarbageLog::TrimInBackground, log.get());
+  RETURN_IF_ERROR(log->ReadMarks());
   return log;
+}
+
+absl::Status GarbageLog::ReadMarks() {
+  const Database::Reader reader = database_->Latest();
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(reader.Get(Family::kLog, keys::kGarbageAppended, appended_).status());
+  return reader.Get(Family::kLog, keys::kGarbageTrimmed, trimmed_).status();
+}
+
+absl::Status GarbageLog::Follow(StreamId stream, const Transaction& transaction) {
+  RETURN_IF_ERROR(database_->Apply(transaction));
+  if (stream != kMissesStream) return absl::OkStatus();
+  RETURN_IF_ERROR(ReadMarks());
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WriteLock> GarbageLog::LockMaintenance() {
+  ASSIGN_OR_RETURN(WriteLock lock, WriteLock::Take(*database_, kTotalsStream, maintenance_));
+  if (Replica* const replica = database_->replica()) {
+    RETURN_IF_ERROR(replica->Check());
+    RETURN_IF_ERROR(replica->Await(kMissesStream));
+  }
+  return lock;
 }
 
 GarbageLog::~GarbageLog() {
@@ -57,28 +81,31 @@ absl::StatusOr<bool> GarbageLog::Append(const std::string& receipt, std::vector<
     if (receipts_in_use_.erase(receipt) > 0) changed_.notify_all();
   };
 
-  Pending pending;
-  bool retry = false;
-  if (!receipt.empty()) {
-    const std::string key = keys::kReceipts + receipt;
-    disk::Receipt logged;
-    ASSIGN_OR_RETURN(retry, database_->Latest().Get(Family::kKeyed, key, logged));
-    auto& all = *logged.mutable_misses();
-    // The dimensions may have changed since, so a retry can have misses of its own.
-    std::erase_if(misses,
-                  [&](uint32_t m) { return std::binary_search(all.begin(), all.end(), m); });
-    if (misses.empty()) return false;
-    all.Add(misses.begin(), misses.end());
-    if (retry) std::sort(all.begin(), all.end());
-    pending.receipt = {Family::kKeyed, key, logged.SerializeAsString()};
+  for (;;) {
+    Pending pending;
+    bool retry = false;
+    if (!receipt.empty()) {
+      const std::string key = keys::kReceipts + receipt;
+      ASSIGN_OR_RETURN(retry, database_->Latest().Get(Family::kKeyed, key, pending.receipt_before));
+      disk::Receipt logged;
+      RETURN_IF_ERROR(ParseStored(pending.receipt_before, logged));
+      auto& all = *logged.mutable_misses();
+      // The dimensions may have changed since, so a retry can have misses of its own.
+      std::erase_if(misses,
+                    [&](uint32_t m) { return std::binary_search(all.begin(), all.end(), m); });
+      if (misses.empty()) return false;
+      all.Add(misses.begin(), misses.end());
+      if (retry) std::sort(all.begin(), all.end());
+      pending.receipt = {Family::kKeyed, key, logged.SerializeAsString()};
+    }
+    ASSIGN_OR_RETURN(disk::GarbageEntry entry, describe(misses));
+    entry.set_logged_at(Now());
+    entry.set_receipt(receipt);
+    pending.entry = entry.SerializeAsString();
+    pending.records = misses.size();
+    RETURN_IF_ERROR(Within("the misses could not be logged", Commit(pending)));
+    if (!pending.overtaken) return !retry;
   }
-  ASSIGN_OR_RETURN(disk::GarbageEntry entry, describe(misses));
-  entry.set_logged_at(Now());
-  entry.set_receipt(receipt);
-  pending.entry = entry.SerializeAsString();
-  pending.records = misses.size();
-  RETURN_IF_ERROR(Within("the misses could not be logged", Commit(pending)));
-  return !retry;
 }
 
 // Whoever finds no commit running writes everything that is queued, and assigns its offsets.
@@ -89,22 +116,20 @@ absl::Status GarbageLog::Commit(Pending& pending) {
   if (pending.result) return *pending.result;
 
   committing_ = true;
-  const std::vector<Pending*> group = std::exchange(queue_, {});
-  disk::GarbageMark end = appended_;
   lock.unlock();
-  Transaction transaction;
-  for (Pending* member : group) {
-    end.set_offset(end.offset() + member->records);
-    end.set_bytes(end.bytes() + member->entry.size());
-    transaction.edits.push_back({Family::kLog, EntryKey(end.offset()), std::move(member->entry)});
-    if (member->receipt) transaction.edits.push_back(*std::move(member->receipt));
+  std::vector<Pending*> group;
+  absl::Status written;
+  {
+    // The group grows while other replicas have their turns.
+    const absl::StatusOr<Turn> turn = Turn::Take(*database_, kMissesStream);
+    lock.lock();
+    group.swap(queue_);
+    lock.unlock();
+    written = turn.ok() ? WriteGroup(group) : turn.status();
   }
-  transaction.Put(Family::kLog, keys::kGarbageAppended, end);
-  absl::Status written = database_->Commit(transaction);
 
   lock.lock();
   committing_ = false;
-  if (written.ok()) appended_ = end;
   for (Pending* member : group) {
     member->result = written;
     member->wake.notify_one();
@@ -113,6 +138,29 @@ absl::Status GarbageLog::Commit(Pending& pending) {
   changed_.notify_all();
   if (appended_.bytes() - trimmed_.bytes() > retention_.bytes) trim_wanted_.notify_one();
   return written;
+}
+
+absl::Status GarbageLog::WriteGroup(std::span<Pending* const> group) {
+  disk::GarbageMark end = appended_;  // Only the holder of the turn moves it.
+  Transaction transaction;
+  for (Pending* member : group) {
+    if (member->receipt && database_->replica() != nullptr) {
+      std::string now;
+      RETURN_IF_ERROR(database_->Latest().Get(Family::kKeyed, member->receipt->key, now).status());
+      member->overtaken = now != member->receipt_before;
+      if (member->overtaken) continue;
+    }
+    end.set_offset(end.offset() + member->records);
+    end.set_bytes(end.bytes() + member->entry.size());
+    transaction.edits.push_back({Family::kLog, EntryKey(end.offset()), std::move(member->entry)});
+    if (member->receipt) transaction.edits.push_back(*std::move(member->receipt));
+  }
+  if (transaction.edits.empty()) return absl::OkStatus();
+  transaction.Put(Family::kLog, keys::kGarbageAppended, end);
+  RETURN_IF_ERROR(database_->Commit(transaction));
+  const std::lock_guard lock(mutex_);
+  appended_ = end;
+  return absl::OkStatus();
 }
 
 absl::Status GarbageLog::Read(std::optional<uint64_t> cursor, EntryVisitor visit) const {
@@ -166,14 +214,14 @@ absl::Status GarbageLog::FoldUntil(uint64_t offset) {
 }
 
 absl::StatusOr<Database::Reader> GarbageLog::Totals() {
-  const std::lock_guard lock(maintenance_);
+  ASSIGN_OR_RETURN(const WriteLock lock, LockMaintenance());
   RETURN_IF_ERROR(corrections_.Apply([&](uint64_t offset) { return FoldUntil(offset); }));
   RETURN_IF_ERROR(FoldUntil(Status().next_offset()));
   return database_->Snapshot();
 }
 
 absl::Status GarbageLog::Forget(std::span<const std::string> totals) {
-  const std::lock_guard lock(maintenance_);
+  ASSIGN_OR_RETURN(const WriteLock lock, LockMaintenance());
   Transaction transaction;
   disk::GarbageTotal total;
   for (const std::string& key : totals) {
@@ -188,7 +236,7 @@ absl::Status GarbageLog::Forget(std::span<const std::string> totals) {
 // Returns whether it trimmed anything.
 absl::StatusOr<bool> GarbageLog::TrimSome() {
   constexpr size_t kEditsAtOnce = 10'000;
-  const std::lock_guard maintaining(maintenance_);
+  ASSIGN_OR_RETURN(const WriteLock maintaining, LockMaintenance());
   std::unique_lock lock(mutex_);
   disk::GarbageMark mark = trimmed_;
   const uint64_t end_bytes = appended_.bytes();
@@ -226,7 +274,7 @@ absl::Status GarbageLog::Trim() {
   for (bool more = true; more;) {
     ASSIGN_OR_RETURN(more, TrimSome());
   }
-  const std::lock_guard lock(maintenance_);
+  ASSIGN_OR_RETURN(const WriteLock lock, LockMaintenance());
   return corrections_.DropAbandoned();
 }
 

@@ -18,6 +18,7 @@
 #include "storage/database.h"
 #include "storage/garbage_corrections.h"
 #include "storage/options.h"
+#include "storage/replica/turn.h"
 
 namespace dimkey {
 
@@ -33,6 +34,11 @@ class GarbageLog {
                                                           GarbageRetention retention,
                                                           rocksdb::Env* env = nullptr);
   ~GarbageLog();
+
+  // From now on, trims in the background. Call it once.
+  void KeepTrimmed() { trimmer_ = std::thread(&GarbageLog::TrimInBackground, this); }
+  // Applies other replicas' commits.
+  absl::Status Follow(StreamId stream, const Transaction& transaction);
 
   // Logs those of a request's `misses` (ascending, as in disk::Receipt) that no earlier request
   // with this `receipt` has logged, and has them on disk before returning. Concurrent calls share
@@ -62,8 +68,7 @@ class GarbageLog {
   Corrections& corrections() { return corrections_; }
   Database& database() const { return *database_; }
 
-  // Drops the oldest entries that are past the retention, once they are in the totals. This also
-  // runs in the background.
+  // Drops the oldest entries that are past the retention, once they are in the totals.
   absl::Status Trim();
 
   v1::GarbageLogStatus Status() const;
@@ -74,7 +79,11 @@ class GarbageLog {
   GarbageLog(std::unique_ptr<Database> database, GarbageRetention retention)
       : database_(std::move(database)), retention_(retention) {}
 
+  absl::Status ReadMarks();
   absl::Status Commit(Pending& pending);
+  absl::Status WriteGroup(std::span<Pending* const> group);
+  // For folding, trimming and erasing. A replica then has the whole log.
+  absl::StatusOr<WriteLock> LockMaintenance();
   absl::Status FoldUntil(uint64_t offset);
   absl::StatusOr<uint64_t> EraseRecords(const std::string& dimension, ValueMatcher matches,
                                         uint64_t end);
@@ -93,7 +102,7 @@ class GarbageLog {
   bool committing_ = false;
   absl::flat_hash_set<std::string> receipts_in_use_;
 
-  std::mutex maintenance_;  // Held while folding or trimming.
+  std::mutex maintenance_;
   std::condition_variable trim_wanted_;
   absl::Status trim_status_;
   bool closing_ = false;

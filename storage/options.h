@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 
 #include "core/time.h"
@@ -16,6 +17,13 @@ struct GarbageRetention {
   Micros age = 30 * kDay;
 };
 
+struct PostgresOptions {
+  std::string url;  // If set, the store is there, and the directory is one replica's cache of it.
+  // After this much silence a replica gives up on PostgreSQL, and PostgreSQL frees its locks.
+  std::chrono::seconds timeout{10};
+  bool join = false;  // UNAVAILABLE, and no new store, if PostgreSQL has none.
+};
+
 struct StoreOptions {
   std::filesystem::path directory;
   bool create = true;  // If the directory has no store.
@@ -24,6 +32,7 @@ struct StoreOptions {
   // Index every dimension from the start, as a server should, and not only those in heavy use.
   bool warm = true;
   GarbageRetention garbage;
+  PostgresOptions postgres;
   rocksdb::Env* env = nullptr;  // For tests that fake a failing disk.
 };
 

@@ -111,7 +111,7 @@ class Resolution {
     if (dry_run_ || spec_->definition().on_unknown() == v1::ON_UNKNOWN_LOG) return absl::OkStatus();
     const std::vector<UnknownKey> unknown = ListUnknown(dimension);
     if (unknown.empty()) return absl::OkStatus();
-    Dimension::Writer writer = dimension.Write(unknown.size());
+    ASSIGN_OR_RETURN(Dimension::Writer writer, dimension.Write(unknown.size()));
     if (writer.view.state().spec != spec_) {
       return absl::UnavailableError("the schema changed during the lookup; send it again");
     }

@@ -23,6 +23,21 @@ DimensionFacts FactsOf(const DimensionState& state) {
 std::string NewStoreId() { return absl::StrFormat("%016x%016x", RandomSeed(), RandomSeed()); }
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) {
+  std::unique_ptr<Store> store(new Store());
+  RETURN_IF_ERROR(store->LockExisting(options));
+  RETURN_IF_ERROR(store->OpenDatabase(options));
+  RETURN_IF_ERROR(store->CheckRole(options));
+  RETURN_IF_ERROR(options.postgres.url.empty() ? store->LoadSingle(options)
+                                               : store->LoadReplica(options, /*recovering=*/false));
+  store->garbage_->KeepTrimmed();
+  return store;
+}
+
+Store::~Store() {
+  if (replica_) replica_->Stop();
+}
+
+absl::Status Store::LockExisting(const StoreOptions& options) {
   const std::string name = Printable(options.directory.string());
   std::error_code error;
   if (!options.create && !std::filesystem::exists(options.directory / kParts[0], error) && !error) {
@@ -30,13 +45,11 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options) 
         absl::StrCat("there is no dimkey store in ", name,
                      "; run dimkey apply first, or give --data or --server"));
   }
-  std::unique_ptr<Store> store(new Store());
-  RETURN_IF_ERROR(store->LockDirectory(options));
+  RETURN_IF_ERROR(LockDirectory(options));
   if (std::filesystem::exists(options.directory / kRestoring, error)) {
     return Refused("a restore into ", name, " did not finish; run dimkey restore again");
   }
-  RETURN_IF_ERROR(store->Load(options));
-  return store;
+  return absl::OkStatus();
 }
 
 absl::Status Store::LockDirectory(const StoreOptions& options) {
@@ -47,7 +60,7 @@ absl::Status Store::LockDirectory(const StoreOptions& options) {
                         "--server HOST:PORT");
 }
 
-absl::Status Store::Load(const StoreOptions& options) {
+absl::Status Store::OpenDatabase(const StoreOptions& options) {
   for (const char* part : kParts) {
     const std::filesystem::path path = options.directory / part;
     RETURN_IF_ERROR(MakePrivateDirectory(path));
@@ -59,6 +72,10 @@ absl::Status Store::Load(const StoreOptions& options) {
   budget_.limit = options.cache_bytes;
   budget_.eager = options.warm;
   ASSIGN_OR_RETURN(database_, Database::Open(options.directory / kParts[0], options.env));
+  return absl::OkStatus();
+}
+
+absl::Status Store::LoadSingle(const StoreOptions& options) {
   RETURN_IF_ERROR(Within(options.directory.string(), CheckFormat(options.directory)));
   ASSIGN_OR_RETURN(garbage_,
                    GarbageLog::Open(options.directory / kParts[1], options.garbage, options.env));
@@ -120,7 +137,8 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
   v1::LoadInfo load;
   load.set_user(request.user());
   RETURN_IF_ERROR(CheckLoadInfo(load));
-  const std::lock_guard lock(schema_writer_);
+  ASSIGN_OR_RETURN(const WriteLock lock,
+                   WriteLock::Take(*database_, kCatalogStream, schema_writer_));
   const std::shared_ptr<const Catalog> before = catalog();
   std::vector<DimensionFacts> facts;
   facts.reserve(dimensions_.size());
@@ -141,9 +159,11 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
     const int index = static_cast<int>(stored.id()) - 1;
     if (index >= before->stored.dimensions_size()) {
       ASSIGN_OR_RETURN(added.emplace_back(), Dimension::Open(*database_, budget_, stored));
-      writers.push_back(added.back()->Write(0));
+      ASSIGN_OR_RETURN(Dimension::Writer writer, added.back()->Write(0));
+      writers.push_back(std::move(writer));
     } else if (stored.SerializeAsString() != before->stored.dimensions(index).SerializeAsString()) {
-      writers.push_back(dimensions_[index]->Write(0));
+      ASSIGN_OR_RETURN(Dimension::Writer writer, dimensions_[index]->Write(0));
+      writers.push_back(std::move(writer));
       facts[index] = FactsOf(writers.back().view.state());
     }
   }
@@ -168,16 +188,20 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
 
   Transaction transaction;
   transaction.Put(Family::kLog, keys::kCatalog, after);
+  for (const ChangeSet& own : change_sets) {
+    const disk::StoredDimension& stored = own.spec()->stored;
+    if (replica_) transaction.Put(Family::kLog, keys::Definition(stored.id()), stored);
+  }
   RETURN_IF_ERROR(changes.empty() ? database_->Commit(transaction)
                                   : Dimension::Commit(changes, std::move(transaction)));
-  std::move(added.begin(), added.end(), std::back_inserter(dimensions_));
+  for (std::unique_ptr<Dimension>& dimension : added) AddDimension(std::move(dimension));
   RETURN_IF_ERROR(SetCatalog(std::move(after)));
   return lines;
 }
 
 absl::StatusOr<v1::LoadReport> Store::CommitFactLoad(const v1::CommitFactLoadRequest& request) {
   RETURN_IF_ERROR(catalog()->FindFact(request.fact()).status());
-  const std::lock_guard lock(fact_writer_);
+  ASSIGN_OR_RETURN(const WriteLock lock, WriteLock::Take(*database_, kFactsStream, fact_writer_));
   ASSIGN_OR_RETURN(v1::LoadReport report, dimkey::CommitFactLoad(*database_, request));
   // Also for a repeat: the first attempt may have ended just here.
   RETURN_IF_ERROR(garbage_->corrections().Commit(request.fact(), report.load().id()));

@@ -13,6 +13,7 @@
 #include "storage/directory.h"
 #include "storage/garbage_log.h"
 #include "storage/options.h"
+#include "storage/replica/replica.h"
 #include "storage/watermarks.h"
 
 namespace dimkey {
@@ -30,6 +31,21 @@ class Store {
   static absl::Status Recreate(const StoreOptions& options, const v1::LoadInfo& load,
                                absl::FunctionRef<absl::Status()> fill);
 
+  // Puts a single server's store in PostgreSQL, and leaves its directory as a replica's cache.
+  // After a failure, either nothing has changed, or the directory serves only to call this again.
+  static absl::Status MoveToPostgres(const StoreOptions& options);
+  // For a store in PostgreSQL that has lost commits: gives it a new identity, and holds its keys.
+  // The directory must have no store, and becomes a cache.
+  static absl::Status Recover(const StoreOptions& options, const v1::LoadInfo& load);
+  ~Store();
+
+  // Null on a single server.
+  Replica* replica() const { return replica_.get(); }
+  // After these, a replica has every commit that any other had acknowledged: of the whole store, or
+  // of all that a lookup in this dimension or fact reads.
+  absl::Status CatchUp();
+  absl::Status CatchUpFor(const std::string& target);
+
   const std::string& id() const { return id_; }
   // The identity that it had before any restore.
   const std::string& origin() const { return origin_; }
@@ -38,7 +54,9 @@ class Store {
   GarbageLog& garbage() { return *garbage_; }
   Database& database() { return *database_; }
   // Held for a backup or an erasure: the one keeps files that the other must remove.
-  std::unique_lock<std::mutex> LockUpkeep() { return std::unique_lock(upkeep_); }
+  absl::StatusOr<WriteLock> LockUpkeep() {
+    return WriteLock::Take(*database_, kUpkeepStream, upkeep_);
+  }
 
   // All or nothing. Returns one line for each difference.
   absl::StatusOr<std::vector<std::string>> ApplySchema(const v1::ApplySchemaRequest& request);
@@ -60,21 +78,33 @@ class Store {
   Store() = default;
 
   absl::Status LockDirectory(const StoreOptions& options);
-  absl::Status Load(const StoreOptions& options);
+  absl::Status LockExisting(const StoreOptions& options);
+  absl::Status OpenDatabase(const StoreOptions& options);
+  absl::Status LoadSingle(const StoreOptions& options);
   absl::Status CheckFormat(const std::filesystem::path& directory);
-  absl::Status HoldKeys(const v1::LoadInfo& load);
+  absl::Status HoldKeys(const v1::LoadInfo& load, const std::string& new_id);
   absl::Status SetCatalog(disk::Catalog stored);
+  void AddDimension(std::unique_ptr<Dimension> dimension);
+
+  // In store_replica.cc.
+  absl::Status CheckRole(const StoreOptions& options) const;
+  absl::Status LoadReplica(const StoreOptions& options, bool recovering);
+  absl::Status FollowCatalog();
+  Dimension* DimensionWithId(StreamId id) const;
+  absl::Status Upload(const Sessions::Lease& session, Database& database, Database& garbage);
 
   FileLock lock_;
   std::string id_;
   std::string origin_;
   std::mutex upkeep_;
   std::unique_ptr<Database> database_;
+  std::unique_ptr<Replica> replica_;
   std::unique_ptr<GarbageLog> garbage_;
   IndexBudget budget_;
 
   std::mutex schema_writer_;
-  std::vector<std::unique_ptr<Dimension>> dimensions_;  // By id, less one. Under schema_writer_.
+  // By id, less one. Changed only with both schema_writer_ and catalog_mutex_ held.
+  std::vector<std::unique_ptr<Dimension>> dimensions_;
   std::mutex fact_writer_;
   mutable std::mutex catalog_mutex_;
   std::shared_ptr<const Catalog> catalog_;

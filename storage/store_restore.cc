@@ -18,11 +18,12 @@ class StateChanges {
   StateChanges(Database& database, v1::LoadKind kind, const v1::LoadInfo& load)
       : database_(database), kind_(kind), load_(load) {}
 
-  disk::DimensionState& Add(Dimension& dimension) {
-    Dimension::Writer& writer = writers_.emplace_back(dimension.Write(0));
+  absl::StatusOr<disk::DimensionState*> Add(Dimension& dimension) {
+    ASSIGN_OR_RETURN(Dimension::Writer taken, dimension.Write(0));
+    Dimension::Writer& writer = writers_.emplace_back(std::move(taken));
     ChangeSet& changes = change_sets_.emplace_back(writer.view, database_, kind_, load_);
     pairs_.emplace_back(&writer, &changes);
-    return changes.state();
+    return &changes.state();
   }
 
   absl::Status Commit(Transaction transaction) {
@@ -64,18 +65,25 @@ absl::Status Store::Recreate(const StoreOptions& options, const v1::LoadInfo& lo
     RETURN_IF_ERROR(MakePrivateDirectory(directory / part));
   }
   RETURN_IF_ERROR(fill());
-  RETURN_IF_ERROR(store.Load(options));
-  RETURN_IF_ERROR(store.HoldKeys(load));
+  RETURN_IF_ERROR(store.OpenDatabase(options));
+  // The backup may be a replica's.
+  RETURN_IF_ERROR(store.database_->Apply({{{Family::kLog, keys::kCacheOf, std::nullopt}}, {}}));
+  RETURN_IF_ERROR(store.LoadSingle(options));
+  RETURN_IF_ERROR(store.HoldKeys(load, NewStoreId()));
   std::filesystem::remove(directory / kRestoring, error);
   return error ? absl::ErrnoToStatus(error.value(), name) : SyncDirectory(directory);
 }
 
-absl::Status Store::HoldKeys(const v1::LoadInfo& load) {
+absl::Status Store::HoldKeys(const v1::LoadInfo& load, const std::string& new_id) {
+  ASSIGN_OR_RETURN(const WriteLock lock,
+                   WriteLock::Take(*database_, kCatalogStream, schema_writer_));
   StateChanges changes(*database_, v1::LOAD_KIND_RESTORE, load);
   for (const std::unique_ptr<Dimension>& dimension : dimensions_) {
-    if (!dimension->state()->spec->calendar) changes.Add(*dimension).set_keys_held(true);
+    if (dimension->state()->spec->calendar) continue;
+    ASSIGN_OR_RETURN(disk::DimensionState* const state, changes.Add(*dimension));
+    state->set_keys_held(true);
   }
-  return changes.Commit({{{Family::kLog, keys::kIdentity, NewStoreId()},
+  return changes.Commit({{{Family::kLog, keys::kIdentity, new_id},
                           {Family::kLog, keys::kOrigin, origin_},
                           {Family::kLog, keys::kVersion, absl::StrCat(kFormatVersion)}},
                          {}});
@@ -85,7 +93,8 @@ absl::Status Store::ResumeKeys(const v1::ResumeKeysRequest& request,
                                v1::ResumeKeysResponse& response) {
   RETURN_IF_ERROR(CheckLoadInfo(request.load()));
   const auto in_range = [](int64_t number) { return number >= 0 && number <= kMaxResumedKey; };
-  const std::lock_guard lock(schema_writer_);
+  ASSIGN_OR_RETURN(const WriteLock lock,
+                   WriteLock::Take(*database_, kCatalogStream, schema_writer_));
   const std::shared_ptr<const Catalog> current = catalog();
   absl::flat_hash_map<const Dimension*, SurrogateKey> highest;
   for (const v1::DimensionKey& given : request.highest()) {
@@ -109,7 +118,8 @@ absl::Status Store::ResumeKeys(const v1::ResumeKeysRequest& request,
         continue;
       }
     }
-    disk::DimensionState& state = changes.Add(dimension);
+    ASSIGN_OR_RETURN(disk::DimensionState* const added, changes.Add(dimension));
+    disk::DimensionState& state = *added;
     if (given == highest.end() && state.highest_key() > kMaxResumedKey - request.gap()) {
       return Invalid("the gap takes the keys of ", declared.name(), " past 2^62");
     }

@@ -178,7 +178,7 @@ absl::StatusOr<v1::LoadReport> Upsert::Commit(const v1::Watermark* watermark) {
     return Invalid("a snapshot or an import is the whole dimension, and so no delta load");
   }
   RETURN_IF_ERROR(rows_->Seal());
-  Dimension::Writer writer = dimension_.Write(rows_->size());
+  ASSIGN_OR_RETURN(Dimension::Writer writer, dimension_.Write(rows_->size()));
   View& view = writer.view;
   if (view.state().spec != spec_) {
     return absl::AbortedError(

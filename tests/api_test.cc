@@ -280,7 +280,10 @@ TEST_P(Api, AChangeThatComesDueIsInTheNextExport) {
   EXPECT_EQ(rows[1].at("is_current") + rows[2].at("is_current"), "falsetrue");
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Api, kAllModes, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(All, Api,
+                         testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted,
+                                         Mode::kEmbedded),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace dimkey

@@ -206,7 +206,10 @@ TEST_P(Concurrency, ASchemaChangeAbortsALoadThatBeganBeforeIt) {
   EXPECT_THAT(result, Fails(absl::StatusCode::kAborted, "changed during the load"));
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Concurrency, kAllModes, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(All, Concurrency,
+                         testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted,
+                                         Mode::kEmbedded),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace dimkey

@@ -9,11 +9,14 @@
 #include "client/tables/csv_scanner.h"
 #include "core/column.h"
 #include "core/schema_yaml.h"
+#include "postgres/session.h"
+#include "tests/postgres_server.h"
 
 namespace dimkey {
 
 void PrintTo(Mode mode, std::ostream* out) {
-  *out << std::array{"Indexed", "Cold", "Restarted", "Embedded"}[static_cast<size_t>(mode)];
+  *out << std::array{"Indexed", "Cold", "Restarted", "Embedded",
+                     "Replicas"}[static_cast<size_t>(mode)];
 }
 
 CliResult RunCommand(const std::vector<std::string>& arguments, const std::string& input) {
@@ -76,10 +79,27 @@ std::optional<std::string> PublicData(const std::string& name) {
 void Harness::Stop() {
   client_.reset();
   server_.reset();
+  other_replica_.reset();
+}
+
+void Harness::SwitchReplica() {
+  if (postgres_.empty()) {
+    static const PostgresServer server;
+    static int stores = 0;
+    const std::string schema = absl::StrCat("store", ++stores);
+    Ok(Ok(PgSession::Connect(server.url()))->Run("CREATE SCHEMA " + schema));
+    postgres_ = server.url() + "?options=-csearch_path%3D" + schema;
+  }
+  client_.reset();
+  server_.swap(other_replica_);
+  if (++steps_ % 11 != 0) return;
+  server_.reset();
+  std::filesystem::remove_all(data());
 }
 
 Client& Harness::Step() {
   if (mode_ == Mode::kRestarted || mode_ == Mode::kEmbedded) Stop();
+  if (mode_ == Mode::kReplicas) SwitchReplica();
   if (client_) return *client_;
   ServerOptions options;
   options.store.directory = data();
@@ -87,7 +107,8 @@ Client& Harness::Step() {
   options.store.warm = mode_ != Mode::kEmbedded;
   if (mode_ == Mode::kCold) options.store.cache_bytes = 0;
   if (mode_ != Mode::kEmbedded) options.listen = "127.0.0.1:0";
-  server_ = Ok(Server::Start(options));
+  options.store.postgres.url = postgres_;
+  if (!server_) server_ = Ok(Server::Start(options));
   if (mode_ == Mode::kEmbedded) {
     return client_.emplace(server_->InProcessChannel(Connection::ChannelArguments()),
                            ClientOptions());

@@ -20,10 +20,11 @@ enum class Mode {
   kCold,       // The same, with no memory for indexes.
   kRestarted,  // A new server for each step, once it has built its indexes.
   kEmbedded,   // Each step opens the data directory itself.
+  kReplicas,   // Two replicas take the steps in turn, and now and then one loses its cache.
 };
 
-inline const auto kAllModes =
-    testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted, Mode::kEmbedded);
+inline const auto kAllModes = testing::Values(Mode::kIndexed, Mode::kCold, Mode::kRestarted,
+                                              Mode::kEmbedded, Mode::kReplicas);
 void PrintTo(Mode mode, std::ostream* out);
 
 struct CliResult {
@@ -101,7 +102,7 @@ class Harness {
   Client& client() { return client_ ? *client_ : Step(); }
   // REQUIRES: a mode with a port.
   std::string address() const { return absl::StrCat("127.0.0.1:", server_->port()); }
-  std::string data() const { return directory / "data"; }
+  std::string data() const { return directory / (steps_ % 2 == 0 ? "data" : "other"); }
   void Stop();
 
   // These throw on failure. All but Export are steps.
@@ -115,8 +116,13 @@ class Harness {
   const TempDir directory;
 
  private:
+  void SwitchReplica();
+
   const Mode mode_;
   const GarbageRetention retention_;
+  std::string postgres_;
+  int steps_ = 0;
+  std::unique_ptr<Server> other_replica_;
   std::unique_ptr<Server> server_;
   std::optional<Client> client_;
 };

@@ -325,7 +325,7 @@ using ModelTest = InEveryMode;
 TEST_P(ModelTest, AgreesOnRandomHistories) {
   const bool reopens = GetParam() == Mode::kRestarted || GetParam() == Mode::kEmbedded;
   int first = static_cast<int>(GetParam()) * 100;
-  int end = first + (reopens ? 4 : 48);
+  int end = first + (reopens ? 4 : GetParam() == Mode::kReplicas ? 12 : 48);
   if (const char* given = std::getenv("DIMKEY_SEEDS")) {
     const std::pair<std::string, std::string> range = absl::StrSplit(given, ':');
     first = std::stoi(range.first);

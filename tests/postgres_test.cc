@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "client/postgres/session.h"
+#include "postgres/session.h"
 #include "tests/harness.h"
 #include "tests/postgres_server.h"
 

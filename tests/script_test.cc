@@ -153,7 +153,8 @@ std::vector<std::tuple<std::string, Mode>> ScriptRuns() {
   std::vector<std::tuple<std::string, Mode>> runs;
   for (const auto& file : std::filesystem::directory_iterator(DIMKEY_SOURCE_DIR "/tests/scripts")) {
     const std::string name = file.path().stem();
-    for (const Mode mode : {Mode::kIndexed, Mode::kEmbedded, Mode::kCold, Mode::kRestarted}) {
+    for (const Mode mode :
+         {Mode::kIndexed, Mode::kReplicas, Mode::kEmbedded, Mode::kCold, Mode::kRestarted}) {
       runs.emplace_back(name, mode);
       if (mode == Mode::kEmbedded && absl::StartsWith(name, "postgres_")) break;
     }

@@ -25,6 +25,7 @@ WIDE: dict[str, Callable[[Bench], None]] = {
     "serving": features.serving,
     "garbage": features.garbage,
     "growth": lambda _: print(run("dimkey_bench", "growth"), end=""),
+    "replicas": lambda _: print(run("dimkey_bench", "replicas"), end=""),
 }
 
 

@@ -64,12 +64,29 @@ absl::Status RunResume(const Invocation& run) {
   return run.flags.json ? run.console.Print(JsonLine(response)) : absl::OkStatus();
 }
 
+absl::Status RunMove(const Invocation& run) {
+  RETURN_IF_ERROR(Store::MoveToPostgres(EmbeddedStore(run.flags)));
+  run.console.Say(absl::StrCat("the store is in PostgreSQL, and ", run.flags.data,
+                               " is now only a cache; start dimkeyd with --postgres"));
+  return absl::OkStatus();
+}
+
+absl::Status RunRecover(const Invocation& run) {
+  RETURN_IF_ERROR(Store::Recover(EmbeddedStore(run.flags), run.Load()));
+  run.console.Say("the store has a new identity; start each replica with an empty --data");
+  return Within("the store is recovered, but holds its keys until dimkey resume", RunResume(run));
+}
+
 absl::Status RunRestore(const Invocation& run) {
   ASSIGN_OR_RETURN(const v1::Backup backup, Restore(run.flags.backups, run.flags.backup_id,
                                                     EmbeddedStore(run.flags), run.Load()));
   run.console.Say(absl::StrCat("restored backup ", backup.id(), " of ",
                                FormatTime(FromTimestamp(backup.time())), " into ", run.flags.data,
                                ", as a store with a new identity"));
+  if (!run.flags.postgres.empty()) {
+    RETURN_IF_ERROR(
+        Within("the store is restored, but not yet in PostgreSQL; run dimkey move", RunMove(run)));
+  }
   return Within("the store is restored, but holds its keys until dimkey resume", RunResume(run));
 }
 
@@ -100,10 +117,8 @@ absl::Status RunErase(const Invocation& run) {
 }  // namespace
 
 Commands AdminCommands() {
-  return {{"verify", RunVerify},
-          {"backup", RunBackup},
-          {"restore", RunRestore},
-          {"resume", RunResume},
+  return {{"verify", RunVerify}, {"backup", RunBackup},   {"restore", RunRestore},
+          {"move", RunMove},     {"recover", RunRecover}, {"resume", RunResume},
           {"erase", RunErase}};
 }
 

@@ -20,6 +20,7 @@ struct AdminFlags {
   std::string token;
   std::string token_file;
 
+  std::string postgres;
   std::string backups;
   uint32_t backup_id = 0;
   uint32_t keep = 0;

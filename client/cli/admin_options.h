@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cli/command_line.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 
@@ -9,7 +10,8 @@ namespace dimkey {
 inline void DeclareStore(Command c, Flags& flags) {
   c.Group("Store and output");
   c.Text("--data", "DIR", "Run on this data directory (default ./dimkey-data)", &flags.data);
-  c.Text("--server", "HOST:PORT", "Use a running dimkeyd (or set DIMKEY_SERVER)", &flags.server);
+  c.Text("--server", "HOST:PORT", "Use a dimkeyd, or replicas A,B,... (or set DIMKEY_SERVER)",
+         &flags.server);
   c.Number("--cache-memory", "SIZE", "Memory for key indexes, with --data (default 2G)",
            &flags.cache_memory)
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
@@ -41,8 +43,12 @@ inline void SettleStore(Flags& flags) {
   if (!flags.tls && !tls.empty() && !absl::SimpleAtob(tls, &flags.tls)) {
     throw CLI::ValidationError("DIMKEY_TLS", "expected true or false");
   }
-  if (flags.command == "restore" && !flags.server.empty()) {
-    throw CLI::ValidationError("restore writes a data directory that no server has; give --data");
+  if ((flags.command == "restore" || !flags.postgres.empty()) && !flags.server.empty()) {
+    throw CLI::ValidationError(flags.command +
+                               " writes a data directory that no server has; give --data");
+  }
+  if (!flags.postgres.empty() && !IsPostgresUrl(flags.postgres)) {
+    throw CLI::ValidationError("--postgres", "expected a URL that starts with postgresql://");
   }
 }
 
@@ -80,7 +86,19 @@ inline void DeclareAdmin(Command& root, Flags& flags) {
   restore.Text("DIR", "DIR", "Has the backups", &flags.backups)->required();
   restore.Number("--id", "N", "Which backup (default: the latest)", &flags.backup_id)
       ->check(positive);
+  restore.Text("--postgres", "URL", "Then move the store there, for replicas", &flags.postgres);
   DeclareResumption(restore, flags);
+
+  root.Sub("move", "Move a single server's store into PostgreSQL, for replicas",
+           "dimkey move --data /var/lib/dimkey --postgres postgresql://dimkey@db/dimkey")
+      .Text("--postgres", "URL", "A database that has no store yet", &flags.postgres)
+      ->required();
+
+  Command recover = root.Sub(
+      "recover", "Go on with a store in PostgreSQL that has lost commits",
+      "dimkey recover --postgres postgresql://dimkey@db/dimkey --data /tmp/cache --gap 1000000");
+  recover.Text("--postgres", "URL", "Has the store", &flags.postgres)->required();
+  DeclareResumption(recover, flags);
 
   Command resume = root.Sub("resume", "Let a restored store issue keys again",
                             "dimkey resume --highest customer=48211 --highest product=907\n"

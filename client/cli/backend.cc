@@ -7,6 +7,7 @@ StoreOptions EmbeddedStore(const Flags& flags) {
   options.directory = flags.data;
   options.create = flags.command == "apply";
   options.warm = false;
+  options.postgres.url = flags.postgres;
   if (flags.cache_memory) options.cache_bytes = *flags.cache_memory;
   return options;
 }

@@ -7,8 +7,8 @@
 #include "client/cli/admin_options.h"
 #include "client/cli/command_line.h"
 
-#include "client/postgres/session.h"
 #include "core/value.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 namespace {

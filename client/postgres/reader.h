@@ -1,8 +1,8 @@
 // Streams a PostgreSQL table or query through COPY. A row's line is its place in the result.
 #pragma once
 
-#include "client/postgres/session.h"
 #include "client/tables/table_reader.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "client/postgres/session.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 

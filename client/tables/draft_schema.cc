@@ -5,11 +5,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "client/postgres/session.h"
 #include "client/tables/debezium.h"
 #include "client/tables/open_table.h"
 #include "core/schema.h"
 #include "core/value.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 namespace {

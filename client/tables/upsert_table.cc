@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "client/postgres/session.h"
 #include "client/tables/debezium.h"
 #include "client/tables/delta_feed.h"
 #include "client/tables/load.h"
@@ -8,6 +7,7 @@
 #include "client/tables/rejects.h"
 #include "client/tables/scratch_file.h"
 #include "core/schema.h"
+#include "postgres/session.h"
 
 namespace dimkey {
 namespace {

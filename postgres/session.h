@@ -1,6 +1,8 @@
 // One connection to PostgreSQL. No message or name that comes from here has a password.
 #pragma once
 
+#include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -28,8 +30,10 @@ class PgSession {
     int modifier;
   };
 
-  // What the URL leaves out comes from libpq's environment variables and files.
-  static absl::StatusOr<std::unique_ptr<PgSession>> Connect(const std::string& url);
+  // What the URL leaves out comes from libpq's environment variables and files, but for these
+  // `defaults` of libpq's parameters.
+  static absl::StatusOr<std::unique_ptr<PgSession>> Connect(
+      const std::string& url, const std::map<std::string, std::string>& defaults = {});
   ~PgSession();
 
   // postgresql://HOST:PORT/DATABASE
@@ -40,6 +44,10 @@ class PgSession {
   absl::Status Run(const std::string& sql, const Values& parameters = {}) {
     return Query(sql, parameters).status();
   }
+  // As Query, but the statement is parsed once, and the server may be silent for `patience` at
+  // most. After UNAVAILABLE the session is of no more use. Not for sessions that COPY.
+  absl::StatusOr<Rows> QueryPrepared(const std::string& sql, const Values& parameters,
+                                     std::chrono::seconds patience);
   absl::StatusOr<std::vector<Field>> FieldsOf(const std::string& sql);
   // Of the last statement.
   uint64_t rows_changed() const { return rows_changed_; }
@@ -62,11 +70,14 @@ class PgSession {
 
   explicit PgSession(pg_conn* connection) : connection_(connection) {}
   absl::StatusOr<Result> Execute(const std::string& sql, const Values& parameters);
+  // The result of what was just sent.
+  absl::StatusOr<Result> Await(bool sent, std::chrono::seconds patience);
   absl::Status Check(const pg_result* result);
   absl::Status Drain();
 
   pg_conn* connection_;
   std::string name_;
+  std::map<std::string, std::string> prepared_;  // From a statement to its name.
   uint64_t rows_changed_ = 0;
   std::string error_code_;
   uint64_t error_row_ = 0;

@@ -1,6 +1,7 @@
-#include "client/postgres/session.h"
+#include "postgres/session.h"
 
 #include <libpq-fe.h>
+#include <poll.h>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -54,20 +55,53 @@ std::string TakeEscaped(char* escaped) {
   return text;
 }
 
+// As libpq takes them.
+struct Parameters {
+  explicit Parameters(const PgSession::Values& given)
+      : count(static_cast<int>(given.size())), binary(given.size(), 1) {
+    for (const std::string& value : given) {
+      values.push_back(value.data());
+      sizes.push_back(static_cast<int>(value.size()));
+    }
+  }
+
+  int count;
+  std::vector<int> binary;
+  std::vector<const char*> values;
+  std::vector<int> sizes;
+};
+
+PgSession::Rows RowsOf(const PGresult* result) {
+  PgSession::Rows rows(PQntuples(result));
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    for (int i = 0; i < PQnfields(result); ++i) {
+      rows[row].emplace_back(PQgetvalue(result, row, i), PQgetlength(result, row, i));
+    }
+  }
+  return rows;
+}
+
 }  // namespace
 
 bool IsPostgresUrl(string_view path) {
   return absl::StartsWith(path, "postgresql://") || absl::StartsWith(path, "postgres://");
 }
 
-absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(const std::string& url) {
+absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(
+    const std::string& url, const std::map<std::string, std::string>& defaults) {
   RETURN_IF_ERROR(CheckUrl(url));
   // The URL overrides what stands before it, and not what follows.
-  const char* const keywords[] = {"fallback_application_name", "connect_timeout", "dbname",
-                                  "client_encoding", nullptr};
-  const char* const values[] = {"dimkey", std::getenv("PGCONNECT_TIMEOUT") != nullptr ? "" : "30",
-                                url.c_str(), "UTF8", nullptr};
-  std::unique_ptr<PgSession> session(new PgSession(PQconnectdbParams(keywords, values, 1)));
+  std::vector<const char*> keywords = {"fallback_application_name", "connect_timeout"};
+  std::vector<const char*> values = {"dimkey",
+                                     std::getenv("PGCONNECT_TIMEOUT") != nullptr ? "" : "30"};
+  for (const auto& [keyword, value] : defaults) {
+    keywords.push_back(keyword.c_str());
+    values.push_back(value.c_str());
+  }
+  keywords.insert(keywords.end(), {"dbname", "client_encoding", nullptr});
+  values.insert(values.end(), {url.c_str(), "UTF8", nullptr});
+  std::unique_ptr<PgSession> session(
+      new PgSession(PQconnectdbParams(keywords.data(), values.data(), 1)));
   PGconn* const connection = session->connection_;
   if (PQstatus(connection) != CONNECTION_OK) {
     return absl::UnavailableError("PostgreSQL: " + OneLine(PQerrorMessage(connection)));
@@ -76,11 +110,12 @@ absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(const std::string&
       connection, [](void*, const char*) {}, nullptr);
   session->name_ = Printable(absl::StrCat("postgresql://", PQhost(connection), ":",
                                           PQport(connection), "/", PQdb(connection)));
-  RETURN_IF_ERROR(session->Run(
-      "SELECT set_config('DateStyle', 'ISO, YMD', false), set_config('TimeZone', 'UTC', false),"
-      " set_config('IntervalStyle', 'iso_8601', false), set_config('extra_float_digits', '3', "
-      "false),"
-      " set_config('default_transaction_isolation', 'read committed', false)"));
+  constexpr char kSettings[] = R"(SELECT set_config('DateStyle', 'ISO, YMD', false),
+      set_config('TimeZone', 'UTC', false), set_config('IntervalStyle', 'iso_8601', false),
+      set_config('extra_float_digits', '3', false),
+      set_config('default_transaction_isolation', 'read committed', false))";
+  RETURN_IF_ERROR(
+      session->Await(PQsendQuery(connection, kSettings) == 1, std::chrono::seconds(30)).status());
   return session;
 }
 
@@ -113,16 +148,10 @@ absl::Status PgSession::Check(const PGresult* result) {
 
 absl::StatusOr<PgSession::Result> PgSession::Execute(const std::string& sql,
                                                      const Values& parameters) {
-  std::vector<const char*> values;
-  std::vector<int> sizes;
-  for (const std::string& value : parameters) {
-    values.push_back(value.data());
-    sizes.push_back(static_cast<int>(value.size()));
-  }
-  const std::vector<int> binary(parameters.size(), 1);
+  const Parameters p(parameters);
   // Unlike PQexec, this refuses a second statement.
-  Result result(PQexecParams(connection_, sql.c_str(), static_cast<int>(values.size()), nullptr,
-                             values.data(), sizes.data(), binary.data(), 1),
+  Result result(PQexecParams(connection_, sql.c_str(), p.count, nullptr, p.values.data(),
+                             p.sizes.data(), p.binary.data(), 1),
                 PQclear);
   RETURN_IF_ERROR(Check(result.get()));
   return result;
@@ -130,13 +159,47 @@ absl::StatusOr<PgSession::Result> PgSession::Execute(const std::string& sql,
 
 absl::StatusOr<PgSession::Rows> PgSession::Query(const std::string& sql, const Values& parameters) {
   ASSIGN_OR_RETURN(const Result result, Execute(sql, parameters));
-  Rows rows(PQntuples(result.get()));
-  for (int row = 0; row < std::ssize(rows); ++row) {
-    for (int i = 0; i < PQnfields(result.get()); ++i) {
-      rows[row].emplace_back(PQgetvalue(result.get(), row, i), PQgetlength(result.get(), row, i));
+  return RowsOf(result.get());
+}
+
+absl::StatusOr<PgSession::Result> PgSession::Await(bool sent, std::chrono::seconds patience) {
+  Result last(nullptr, PQclear);
+  for (int unsent = 0; sent && (unsent = PQflush(connection_)) >= 0;) {
+    if (unsent == 0 && PQisBusy(connection_) == 0) {
+      Result next(PQgetResult(connection_), PQclear);
+      if (!next) break;
+      last = std::move(next);
+      continue;
     }
+    pollfd socket{PQsocket(connection_),
+                  static_cast<short>(unsent != 0 ? POLLIN | POLLOUT : POLLIN), 0};
+    if (poll(&socket, 1, static_cast<int>(patience.count() * 1000)) == 0) {
+      error_code_.clear();
+      return absl::UnavailableError(
+          absl::StrCat("PostgreSQL: no answer within ", patience.count(), " s"));
+    }
+    sent = PQconsumeInput(connection_) == 1;
   }
-  return rows;
+  RETURN_IF_ERROR(Check(last.get()));
+  return last;
+}
+
+absl::StatusOr<PgSession::Rows> PgSession::QueryPrepared(const std::string& sql,
+                                                         const Values& parameters,
+                                                         std::chrono::seconds patience) {
+  auto known = prepared_.find(sql);
+  if (known == prepared_.end()) {
+    PQsetnonblocking(connection_, 1);
+    const std::string name = absl::StrCat("s", prepared_.size());
+    const bool sent = PQsendPrepare(connection_, name.c_str(), sql.c_str(), 0, nullptr) == 1;
+    RETURN_IF_ERROR(Await(sent, patience).status());
+    known = prepared_.emplace(sql, name).first;
+  }
+  const Parameters p(parameters);
+  const bool sent = PQsendQueryPrepared(connection_, known->second.c_str(), p.count,
+                                        p.values.data(), p.sizes.data(), p.binary.data(), 1) == 1;
+  ASSIGN_OR_RETURN(const Result result, Await(sent, patience));
+  return RowsOf(result.get());
 }
 
 absl::StatusOr<std::vector<PgSession::Field>> PgSession::FieldsOf(const std::string& sql) {

@@ -1,0 +1,196 @@
+#include "storage/replica/sessions.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "storage/format.h"
+
+namespace dimkey {
+namespace {
+
+constexpr size_t kIdleSessions = 4;
+constexpr auto kLongStatement = std::chrono::hours(6);
+constexpr char kLockTimedOut[] = "55P03";
+
+// Two stores in one database have tables, and so locks, of their own.
+constexpr char kLockSpace[] = "'dimkey_streams'::regclass::oid::int";
+
+// PostgreSQL's own limits on idle sessions miss one that froze in the middle of a statement.
+constexpr char kEndFrozenHolders[] = R"(
+  SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+  WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+    AND state_change < now() - $1::bigint * interval '1 second'
+    AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
+                AND classid = 'dimkey_streams'::regclass))";
+
+absl::Status Classify(const absl::Status& status, const std::string& code) {
+  if (code == "42P01") return absl::NotFoundError(status.message());
+  // Connection, transaction state, rollback, resources, locks, operator, system.
+  for (const char* passing : {"08", "25", "40", "53", "55", "57", "58"}) {
+    if (absl::StartsWith(code, passing)) return absl::UnavailableError(status.message());
+  }
+  return status;
+}
+
+}  // namespace
+
+struct Sessions::Entry {
+  absl::StatusOr<Rows> Query(const std::string& sql, const Values& parameters,
+                             std::chrono::seconds patience, bool may_time_out = false) {
+    if (!session) return failure;
+    absl::StatusOr<Rows> rows = session->QueryPrepared(sql, parameters, patience);
+    used_at = Clock::now();
+    if (rows.ok()) return rows;
+    if (may_time_out && session->error_code() == kLockTimedOut) return Rows();
+    End(Classify(rows.status(), session->error_code()));
+    return failure;
+  }
+  void End(absl::Status why) {
+    failure = std::move(why);
+    session.reset();
+    ended = true;
+  }
+
+  std::chrono::seconds timeout{};
+  std::atomic<bool> ended{false};
+
+  std::mutex mutex;  // KeepAlive shares these with the borrower.
+  std::unique_ptr<PgSession> session;
+  absl::Status failure;
+  Clock::time_point used_at;
+
+  int locks = 0;  // The borrower's.
+
+  std::thread::id borrower;  // Under Sessions::mutex_.
+  int leases = 0;
+};
+
+absl::StatusOr<Sessions::Rows> Sessions::Lease::Query(const std::string& sql,
+                                                      const Values& parameters) const {
+  const std::lock_guard lock(entry_->mutex);
+  return entry_->Query(sql, parameters, entry_->timeout);
+}
+
+absl::Status Sessions::Lease::RunLong(const std::string& sql, const Values& parameters) const {
+  const std::lock_guard lock(entry_->mutex);
+  return entry_->Query(sql, parameters, kLongStatement).status();
+}
+
+absl::Status Sessions::Lease::InTransaction(const char* begin,
+                                            absl::FunctionRef<absl::Status()> body) const {
+  RETURN_IF_ERROR(Run(begin));
+  absl::Status done = body();
+  if (done.ok()) return RunLong("COMMIT");
+  Abandon();
+  return done;
+}
+
+absl::StatusOr<bool> Sessions::Lease::Lock(int64_t key, bool wait) const {
+  const std::string sql =
+      absl::StrCat(wait ? "SELECT pg_advisory_lock(" : "SELECT WHERE pg_try_advisory_lock(",
+                   kLockSpace, ", $1::bigint::int)");
+  const std::lock_guard lock(entry_->mutex);
+  ASSIGN_OR_RETURN(const Rows rows, entry_->Query(sql, {keys::Number(key)}, entry_->timeout, true));
+  if (!rows.empty()) ++entry_->locks;
+  return !rows.empty();
+}
+
+// If this fails the session ends, which unlocks too.
+void Sessions::Lease::Unlock(int64_t key) const {
+  // A lock can be granted just as its wait times out, and is then held twice.
+  if (--entry_->locks == 0) return Run("SELECT pg_advisory_unlock_all()").IgnoreError();
+  Run(absl::StrCat("SELECT pg_advisory_unlock(", kLockSpace, ", $1::bigint::int)"),
+      {keys::Number(key)})
+      .IgnoreError();
+}
+
+void Sessions::Lease::Abandon() const {
+  const std::lock_guard lock(entry_->mutex);
+  if (entry_->session) entry_->End(absl::UnavailableError("PostgreSQL: the session was given up"));
+}
+
+absl::StatusOr<std::shared_ptr<Sessions::Entry>> Sessions::Connect() {
+  auto entry = std::make_shared<Entry>();
+  entry->timeout = timeout_;
+  const std::string seconds = absl::StrCat(timeout_.count());
+  const std::string ms = seconds + "000";
+  // A standby lags, and would look like a primary that has lost commits.
+  ASSIGN_OR_RETURN(entry->session, PgSession::Connect(url_, {{"target_session_attrs", "read-write"},
+                                                             {"connect_timeout", seconds},
+                                                             {"keepalives_idle", seconds},
+                                                             {"keepalives_interval", "1"},
+                                                             {"tcp_user_timeout", ms}}));
+  // Plans are kept, and most are made while the tables are still small.
+  ASSIGN_OR_RETURN(const Rows rows,
+                   entry->Query(R"(
+      SELECT pg_postmaster_start_time(), pg_is_in_recovery()::text,
+        set_config('idle_session_timeout', $1, false),
+        set_config('idle_in_transaction_session_timeout', $1, false),
+        set_config('lock_timeout', $2, false), set_config('statement_timeout', '0', false),
+        set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+          WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false),
+        set_config('plan_cache_mode', 'force_generic_plan', false), set_config('jit', 'off', false),
+        set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false))",
+                                {ms, absl::StrCat(timeout_.count() * 500)}, timeout_));
+  if (rows[0][1] == "true") return absl::UnavailableError("PostgreSQL: the server is a standby");
+  const std::lock_guard lock(mutex_);
+  if (!server_start_.empty() && server_start_ != rows[0][0]) changed_at_ = Clock::now();
+  server_start_ = rows[0][0];
+  return entry;
+}
+
+absl::StatusOr<Sessions::Lease> Sessions::Borrow() {
+  const std::thread::id self = std::this_thread::get_id();
+  std::unique_lock lock(mutex_);
+  const auto own = std::find_if(lent_.begin(), lent_.end(),
+                                [&](const auto& entry) { return entry->borrower == self; });
+  std::shared_ptr<Entry> entry;
+  if (own != lent_.end()) {
+    entry = *own;
+  } else {
+    std::erase_if(idle_, [](const auto& idle) { return idle->ended.load(); });
+    if (idle_.empty()) {
+      lock.unlock();
+      ASSIGN_OR_RETURN(entry, Connect());
+      lock.lock();
+    } else {
+      entry = idle_.back();
+      idle_.pop_back();
+    }
+    entry->borrower = self;
+    lent_.push_back(entry);
+  }
+  ++entry->leases;
+  return Lease({entry.get(), [this, entry](Entry*) { Return(entry); }});
+}
+
+void Sessions::Return(const std::shared_ptr<Entry>& entry) {
+  const std::lock_guard lock(mutex_);
+  if (--entry->leases > 0) return;
+  std::erase(lent_, entry);
+  if (entry->ended) {
+    idle_.clear();  // What ended one has mostly ended them all.
+  } else {
+    idle_.push_back(entry);
+  }
+}
+
+void Sessions::KeepAlive() {
+  const auto quiet = Clock::now() - std::chrono::milliseconds(timeout_) / 5;
+  std::unique_lock lock(mutex_);
+  // One at a time, so that a steady load keeps the sessions that it needs.
+  if (idle_.size() > kIdleSessions) idle_.erase(idle_.begin());
+  std::vector<std::shared_ptr<Entry>> all = lent_;
+  all.insert(all.end(), idle_.begin(), idle_.end());
+  lock.unlock();
+  for (const std::shared_ptr<Entry>& entry : all) {
+    const std::unique_lock unused(entry->mutex, std::try_to_lock);
+    if (!unused || entry->used_at > quiet || !entry->session) continue;
+    if (!entry->Query("SELECT", {}, timeout_).ok()) return;
+  }
+  if (const absl::StatusOr<Lease> lease = Borrow(); lease.ok()) {
+    lease->Run(kEndFrozenHolders, {keys::Number(timeout_.count())}).IgnoreError();
+  }
+}
+
+}  // namespace dimkey

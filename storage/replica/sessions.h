@@ -1,0 +1,79 @@
+// A replica's connections to PostgreSQL.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "postgres/session.h"
+
+namespace dimkey {
+
+// A thread has one session for all that it does at a time, so its commits go through the session
+// that holds its locks. Any failure ends that session, and with it the locks. Thread-safe.
+class Sessions {
+ private:
+  struct Entry;
+
+ public:
+  using Clock = std::chrono::steady_clock;
+  using Rows = PgSession::Rows;
+  using Values = PgSession::Values;
+
+  // For the thread that borrowed it.
+  class Lease {
+   public:
+    // UNAVAILABLE for whatever may pass; NOT_FOUND if a table is missing.
+    absl::StatusOr<Rows> Query(const std::string& sql, const Values& parameters = {}) const;
+    absl::Status Run(const std::string& sql, const Values& parameters = {}) const {
+      return Query(sql, parameters).status();
+    }
+    // For a statement whose time grows with the data.
+    absl::Status RunLong(const std::string& sql, const Values& parameters = {}) const;
+    // Runs `body` between `begin` and COMMIT.
+    absl::Status InTransaction(const char* begin, absl::FunctionRef<absl::Status()> body) const;
+
+    // Returns false if another session has the lock: at once, or with `wait` after some seconds.
+    absl::StatusOr<bool> Lock(int64_t key, bool wait) const;
+    void Unlock(int64_t key) const;
+    // Ends the session, which undoes all that it has not committed.
+    void Abandon() const;
+
+   private:
+    friend class Sessions;
+    explicit Lease(std::shared_ptr<Entry> entry) : entry_(std::move(entry)) {}
+
+    std::shared_ptr<Entry> entry_;
+  };
+
+  // Either side gives up on the other after `timeout` of silence.
+  Sessions(std::string url, std::chrono::seconds timeout)
+      : url_(std::move(url)), timeout_(timeout) {}
+
+  absl::StatusOr<Lease> Borrow();
+
+  // Shows PostgreSQL that this process still runs, and ends the sessions by which a replica that
+  // does not holds locks. Call it several times in each timeout.
+  void KeepAlive();
+
+  // When this process last found that PostgreSQL had restarted or been replaced.
+  Clock::time_point changed_at() const { return changed_at_; }
+
+ private:
+  absl::StatusOr<std::shared_ptr<Entry>> Connect();
+  void Return(const std::shared_ptr<Entry>& entry);
+
+  const std::string url_;
+  const std::chrono::seconds timeout_;
+  std::atomic<Clock::time_point> changed_at_{Clock::time_point::min()};
+
+  std::mutex mutex_;
+  std::string server_start_;
+  std::vector<std::shared_ptr<Entry>> lent_;
+  std::vector<std::shared_ptr<Entry>> idle_;
+};
+
+}  // namespace dimkey
