@@ -19,7 +19,7 @@ python_environment() {
 # test_python [PYTEST ARGUMENT]...
 test_python() {
   build
-  install openssl protobuf-compiler-grpc-java-plugin libprotobuf-java libgrpc-java libguava-java \
+  install openssl postgresql protobuf-compiler-grpc-java-plugin libprotobuf-java libgrpc-java libguava-java \
     libnetty-java libperfmark-java libgeronimo-annotation-1.3-spec-java
   # Spark runs on Java, and so does the loader in examples/java.
   command -v javac >/dev/null || install default-jdk-headless

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pyarrow as pa
 import pytest
+from replicas import three_replicas
 from support import Daemon, free_address, records
 
 import dimkey
@@ -34,6 +35,34 @@ def test_a_restart_during_a_fact_load_logs_each_miss_once(tmp_path, sales):
         assert facts["customer_key"].to_pylist() == [-1, -1, -2, -1, -1, -1, -1] * 40
         logged = [(record["row"], record["reference"]) for record in records(client)]
         assert len(set(logged)) == len(logged) == 13 * 40
+
+
+def test_replicas_share_a_load_and_cover_for_each_other(sales):
+    with three_replicas() as (postgres, daemons, address):
+        with dimkey.connect(address, tuning=SMALL) as client:
+            stream = stream_of(sales, 40, lambda: (daemons[0].kill(), daemons[1].kill()))
+            facts = client.resolve("sales", stream).read_all()
+            assert facts["customer_key"].to_pylist() == [-1, -1, -2, -1, -1, -1, -1] * 40
+            logged = [(record["row"], record["reference"]) for record in records(client)]
+            assert len(set(logged)) == len(logged) == 13 * 40
+
+        daemons[0].start()
+        daemons[1].start("wiped")
+        with dimkey.connect(address) as client:
+            for sku in "abc":
+                client.upsert("product", {"sku": [sku]}, partial=True)
+        for daemon in daemons:
+            assert (daemon.directory / "log").read_text().count('"kind":"upsert"') == 1
+
+        postgres.crash()
+        with pytest.raises(dimkey.Unavailable, match=r"^PostgreSQL"):
+            dimkey.connect(address, tuning=dimkey.Tuning(retry_for=0)).lookup("product", ["c"])
+        back = threading.Timer(1.5, postgres.start)
+        back.start()
+        try:
+            assert dimkey.connect(address).lookup("product", ["c"]).to_pylist() == [3]
+        finally:
+            back.join()
 
 
 def test_another_store_fails_the_load(tmp_path, sales):

@@ -4,6 +4,7 @@ import csv
 import os
 import random
 import runpy
+import signal
 import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -15,6 +16,7 @@ import pyspark
 import pytest
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as sql
+from replicas import three_replicas
 from support import ROOT, SALES_GARBAGE, SALES_KEYS, SHOP, garbage_counts, read_csv, records, run
 
 import dimkey
@@ -116,6 +118,25 @@ def test_failed_and_repeated_tasks_count_as_the_command_does(spark, shop, many_s
     facts = dimkey.spark.resolve(frame, "sales", shop.address, load_id="loose", shuffle=False)
     assert facts.count() == facts.count() == len(many_sales)
     assert misses_of(shop, "loose") == misses_of(shop, "command") + misses_of(shop, "command")
+
+
+def test_executors_go_on_when_a_replica_dies(spark, many_sales):
+    with three_replicas() as (_, daemons, address), dimkey.connect(address) as client:
+        client.upsert("customer", read_csv(SHOP / "customers.csv"))
+        expected = keys_of(client.resolve("sales", many_sales, load_id="local").to_pylist())
+        victim = daemons[0].process.pid
+
+        def kill_midway(batches):
+            for number, batch in enumerate(batches):
+                if number == 3:
+                    os.kill(victim, signal.SIGKILL)
+                yield batch
+
+        frame = spark.createDataFrame(many_sales)
+        facts = dimkey.spark.resolve(frame, "sales", address, load_id="spark", tuning=SMALL)
+        assert keys_of(facts.mapInArrow(kill_midway, facts.schema).collect()) == expected
+        assert daemons[0].process.poll() == -signal.SIGKILL
+        assert misses_of(client, "spark") == misses_of(client, "local")
 
 
 def test_other_columns_pass_through(spark, shop, sales):

@@ -1,6 +1,7 @@
 """A channel to the service, and the policy for deadlines and retries on it."""
 
 import getpass
+import itertools
 import os
 import random
 import secrets
@@ -21,12 +22,17 @@ Reply = TypeVar("Reply", bound=Message)
 Tag = TypeVar("Tag")
 
 _SERVICE = "/dimkey.v1.DimkeyService/"
-_CHANNEL_OPTIONS = [
+# With a pushback: overload, and a replica that lacks PostgreSQL.
+_PASSING = (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.UNAVAILABLE)
+_CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # A name may stand for several replicas, which come and go.
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
     # gRPC's own retries skip large requests, and would copy the others for nothing.
     ("grpc.enable_retries", 0),
     # Business keys should not go to a web proxy because the shell has http_proxy set.
@@ -82,18 +88,25 @@ class Connection:
     """Thread-safe."""
 
     def __init__(self, address: str, credentials: Credentials, tuning: Tuning) -> None:
-        # gRPC would wrap a larger port around, and take a missing one for 443.
-        port = address.rpartition(":")[2]
-        if not (":" in address and port.isdecimal() and 0 < int(port) < 65536):
-            raise InvalidInput(f"{address!r} is not HOST:PORT")
+        """`address` is HOST:PORT, or those of several replicas with commas between."""
+        addresses = [one.strip() for one in address.split(",")]
+        for one in addresses:
+            # gRPC would wrap a larger port around, and take a missing one for 443.
+            port = one.rpartition(":")[2]
+            if not (":" in one and port.isdecimal() and 0 < int(port) < 65536):
+                raise InvalidInput(f"{one!r} is not HOST:PORT")
         self.address = address
         self.tuning = tuning
         self.reached = False
         self.credentials = credentials
-        self._channel = credentials.open_channel(address, _CHANNEL_OPTIONS)
+        self._channels = [credentials.open_channel(one, _CHANNEL_OPTIONS) for one in addresses]
+        self._shunned_until = [0.0] * len(addresses)
+        # Short-lived clients should not all start with the first replica.
+        self._turns = itertools.count(random.randrange(len(addresses)))
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def call(self, method: str, request: Message, reply: type[Reply], long: bool = False) -> Reply:
         timeout = self.tuning.load_timeout if long else self.tuning.timeout
@@ -133,14 +146,14 @@ class Connection:
     ) -> Generator[Reply, None, None]:
         """Streams replies. Once one has come, an outage is final unless there is a `resume`, which
         moves `request` past each reply."""
-        open_stream: Any = self._channel.unary_stream(_SERVICE + method)
         retries = _Retries(self)
         resumable = True
         while True:
-            stream = open_stream(
+            stream = self._begin(
+                "unary_stream",
+                method,
                 request.SerializeToString(),
-                timeout=None if follow else self.tuning.load_timeout,
-                metadata=self.credentials.metadata(),
+                None if follow else self.tuning.load_timeout,
             )
             try:
                 for body in stream:
@@ -160,7 +173,6 @@ class Connection:
         self, method: str, requests: Callable[[], Iterable[bytes]], reply: type[Reply]
     ) -> list[Reply]:
         """Streams `requests()`, anew for each attempt, and gives all the replies."""
-        open_stream: Any = self._channel.stream_stream(_SERVICE + method)
         retries = _Retries(self)
         faults: list[Exception] = []
 
@@ -172,9 +184,7 @@ class Connection:
                 faults.append(fault)
 
         while True:
-            stream = open_stream(
-                guarded(), timeout=self.tuning.load_timeout, metadata=self.credentials.metadata()
-            )
+            stream = self._begin("stream_stream", method, guarded(), self.tuning.load_timeout)
             try:
                 return [reply.FromString(body) for body in stream]
             except grpc.RpcError as failure:
@@ -184,9 +194,25 @@ class Connection:
             finally:
                 stream.cancel()
 
+    def _begin(self, shape: str, method: str, request: Any, timeout: float | None) -> Any:
+        """Starts one attempt, on the next replica that has not failed lately."""
+        now, every = time.monotonic(), range(len(self._channels))
+        sound = [i for i in every if self._shunned_until[i] <= now] or every
+        chosen = sound[next(self._turns) % len(sound)]
+        stub = getattr(self._channels[chosen], shape)(_SERVICE + method)
+        start = stub.future if shape == "unary_unary" else stub
+        attempt = start(request, timeout=timeout, metadata=self.credentials.metadata())
+
+        def shun_on_failure(done: Any) -> None:
+            if done.code() == grpc.StatusCode.UNAVAILABLE:
+                self._shunned_until[chosen] = time.monotonic() + 1
+
+        if len(self._channels) > 1:
+            attempt.add_done_callback(shun_on_failure)
+        return attempt
+
     def _starter(self, method: str, timeout: float) -> Callable[[bytes], Any]:
-        call: Any = self._channel.unary_unary(_SERVICE + method)
-        return lambda body: call.future(body, timeout, self.credentials.metadata())
+        return lambda body: self._begin("unary_unary", method, body, timeout)
 
     def _finish(self, start: Callable[[bytes], Any], body: bytes, future: Any) -> bytes:
         retries = _Retries(self)
@@ -216,13 +242,13 @@ class _Retries:
         connection = self._connection
         code, message = failure.code(), failure.details()
         pushback = dict(failure.trailing_metadata() or ()).get("grpc-retry-pushback-ms", "")
-        if code == grpc.StatusCode.UNAVAILABLE:
+        if code == grpc.StatusCode.UNAVAILABLE and not pushback:
             message = f"no dimkeyd answers at {connection.address}: {message}"
             pause = self._pause
         elif code == grpc.StatusCode.CANCELLED:  # Nobody waits on a call that this side cancels.
             message = "the server ended the call, as it does when it stops or after --stall-seconds"
             pause = self._pause
-        elif code == grpc.StatusCode.RESOURCE_EXHAUSTED and pushback.isdigit():
+        elif code in _PASSING and pushback.isdigit():
             connection.reached = True
             pause = max(self._pause, int(pushback) / 1000)
         elif code == grpc.StatusCode.UNAUTHENTICATED and not self._token_was_refused:

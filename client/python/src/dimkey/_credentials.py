@@ -36,7 +36,7 @@ class Credentials:
             self.token_file if has_token else get("DIMKEY_TOKEN_FILE"),
         )
 
-    def open_channel(self, address: str, options: list[tuple[str, int]]) -> grpc.Channel:
+    def open_channel(self, address: str, options: list[tuple[str, int | str]]) -> grpc.Channel:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise InvalidInput("tls_cert and tls_key go together")
         if self.tls or self.tls_ca or self.tls_cert:
