@@ -6,7 +6,7 @@ build_dependencies() {
 deploy_tools=$PWD/build/deploy
 
 install_deploy_tools() {
-  install bubblewrap iproute2 openssl python3-venv
+  install bubblewrap iproute2 openssl postgresql python3-venv
   if [ ! -x "$deploy_tools/conda/bin/helm" ]; then
     echo "dev: installing Kubernetes, Helm and Compose from conda-forge, with micromamba" >&2
     micromamba create -y -q -p "$deploy_tools/conda" -c conda-forge \

@@ -4,8 +4,25 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # Names of Secrets.
 
-# 1, or 0 to stop the server. Two would each issue the same keys, so more is refused.
+# More than 1 needs postgres.secret, without which each would issue the same keys.
 replicas: 1
+
+postgres:
+  # A Secret with a postgresql:// URL. The store is then there, and each pod's volume is a cache.
+  secret: ""
+  key: uri
+  # Has the one pod put its volume's store in PostgreSQL before it starts.
+  move: false
+
+autoscaling: # By CPU, in place of `replicas`.
+  enabled: false
+  minReplicas: 3
+  maxReplicas: 12
+  cpuPercent: 70
+
+# With several replicas. Their pods are spread over the values of these node labels, where possible.
+maxUnavailable: 1
+spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
 
 # The text of a schema file, applied at each start: --set-file schema=schema.yaml. It is text
 # because Helm would read a key such as NO or 007 as false or 7. If empty, use `dimkey apply`.
@@ -62,6 +79,7 @@ backup:
   keep: 7
   size: 40Gi
   storageClass: ""
+  accessMode: ReadWriteOnce # Several replicas need ReadWriteMany.
   existingClaim: "" # In place of a claim made by the chart.
 
 restore:
@@ -79,6 +97,8 @@ networkPolicy:
     - namespaceSelector:
         matchLabels:
           kubernetes.io/metadata.name: monitoring
+  postgresEgress: # With postgres.secret: the rules by which replicas reach it, and DNS.
+    - ports: [{port: 5432}, {port: 53}, {port: 53, protocol: UDP}]
 
 serviceMonitor:
   enabled: false

@@ -236,3 +236,27 @@ tests:
             exp_annotations:
               summary: The server's certificate is about to expire.
               description: It has expired, or its files are unusable.
+
+  - name: one replica is cut off, and later the other
+    interval: 1m
+    input_series:
+      - {series: 'dimkey_postgres_up{job="dimkey", instance="a"}', values: 0x40}
+      - {series: 'dimkey_postgres_up{job="dimkey", instance="b"}', values: 1x20 0x20}
+      - {series: 'dimkey_replica_lag_seconds{job="dimkey", instance="a"}', values: 0+60x30}
+      - {series: 'dimkey_replica_lag_seconds{job="dimkey", instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: DimkeyPostgresUnreachable}
+      - eval_time: 35m
+        alertname: DimkeyPostgresUnreachable
+        exp_alerts:
+          - exp_labels: {severity: critical, job: dimkey}
+            exp_annotations:
+              summary: No replica reaches PostgreSQL, so every call fails.
+              description: dimkey has been without it for two minutes.
+      - eval_time: 15m
+        alertname: DimkeyReplicaBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dimkey, instance: a}
+            exp_annotations:
+              summary: A replica is not keeping up with commits or erasures.
+              description: a has been behind for ten minutes.

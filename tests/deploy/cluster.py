@@ -15,6 +15,8 @@ SERVER = "https://localhost:6443"
 GROUPS = {
     "statefulsets": "apis/apps/v1",
     "cronjobs": "apis/batch/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+    "horizontalpodautoscalers": "apis/autoscaling/v2",
     "jobs": "apis/batch/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
     "prometheusrules": "apis/monitoring.coreos.com/v1",

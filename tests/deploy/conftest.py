@@ -33,7 +33,7 @@ def runtime(image, tmp_path):
     programs = root / "usr/local/bin" if image else REPOSITORY / "build/bin"
     runtime = Runtime(root, programs, tmp_path)
     yield runtime
-    for container in runtime.containers:
+    for container in reversed(runtime.containers):
         container.stop()
         print(container.log[-3000:])
 

@@ -13,9 +13,9 @@ def selects(labels, resource):
     return labels.items() <= resource["metadata"]["labels"].items()
 
 
-def passes(probe):
+def passes(probe, address="127.0.0.1"):
     request = health_pb2.HealthCheckRequest(service=probe["grpc"].get("service"))
-    with grpc.insecure_channel(f"127.0.0.1:{probe['grpc']['port']}") as channel:
+    with grpc.insecure_channel(f"{address}:{probe['grpc']['port']}") as channel:
         try:
             reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
         except grpc.RpcError:
@@ -24,7 +24,10 @@ def passes(probe):
 
 
 class Node:
-    def __init__(self, namespace, runtime):
+    def __init__(self, namespace, runtime, ordinal=0, address="0.0.0.0"):
+        """Runs the server's pod of this number. Pods that run together need their own addresses."""
+        self._name = f"dimkey-{ordinal}"
+        self._address = address
         self._namespace = namespace
         self._runtime = runtime
         self._pod = None
@@ -79,11 +82,19 @@ class Node:
             and any(p["port"] == ports[p["targetPort"]] == 7411 for p in service["spec"]["ports"])
         ]
 
+    def _value(self, pod, variable):
+        match variable.get("valueFrom"):
+            case {"secretKeyRef": {"name": name, "key": key}}:
+                return self.secret(name)[key]
+            case {"fieldRef": {"fieldPath": "metadata.name"}}:
+                return pod["metadata"]["name"]
+        return variable["value"]
+
     def _start(self, pod, container):
         volumes = self._volumes(pod)
         return self._runtime.start(
-            container["command"] + container["args"],
-            {variable["name"]: variable["value"] for variable in container.get("env", [])},
+            container["command"] + [a.replace("0.0.0.0", self._address) for a in container["args"]],
+            {variable["name"]: self._value(pod, variable) for variable in container.get("env", [])},
             [
                 (volumes[mount["name"]], mount["mountPath"], mount.get("readOnly", False))
                 for mount in container["volumeMounts"]
@@ -100,7 +111,7 @@ class Node:
         """Waits for the StatefulSet to make a new pod, and runs it in place of the last one."""
 
         def new_pod():
-            pod = self._namespace.get("pods/dimkey-0")
+            pod = self._namespace.get(f"pods/{self._name}")
             return (not self._pod or pod["metadata"]["uid"] != self._pod["metadata"]["uid"]) and pod
 
         self._pod = wait_for(new_pod)
@@ -115,11 +126,17 @@ class Node:
     def serve(self):
         """The same, and then requires its probes to pass."""
         self.start_server()
+        self.await_ready()
+
+    def await_ready(self):
         container = self._pod["spec"]["containers"][0]
-        wait_for(lambda: passes(container["startupProbe"]) or not self.server.running)
-        assert passes(container["readinessProbe"]), self.server.log
-        assert passes(container["livenessProbe"])
-        self._report(self._pod, phase="Running", conditions=[{"type": "Ready", "status": "True"}])
+        address = self._address.replace("0.0.0.0", "127.0.0.1")
+        wait_for(lambda: passes(container["startupProbe"], address) or not self.server.running)
+        assert passes(container["readinessProbe"], address), self.server.log
+        assert passes(container["livenessProbe"], address)
+        # Long enough ago for a rolling update to go on.
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+        self._report(self._pod, phase="Running", conditions=[ready])
 
     def refresh_secrets(self):
         self._volumes(self._pod)

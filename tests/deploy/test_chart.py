@@ -28,6 +28,12 @@ def test_its_versions_are_the_programs(runtime):
     ("settings", "cause"),
     [
         ("replicas=2", "shared authority"),
+        ("autoscaling.enabled=true", "shared authority"),
+        ("postgres.move=true", "needs postgres.secret"),
+        ("postgres.secret=pg,replicas=2,postgres.move=true", "for one replica"),
+        ("postgres.secret=pg,replicas=2,backup.enabled=true", "ReadWriteMany"),
+        ("postgres.secret=pg,backup.enabled=true,restore.once=now", "needs postgres.move"),
+        ("postgres.secret=pg,autoscaling.enabled=true,cpu.request=", "cpu.request"),
         ("cacheMemory=2G", "cacheMemory"),
         ("workingMemory=511Mi", "at least 512Mi"),
         ("cachememory=2Gi", "cachememory"),
@@ -51,6 +57,14 @@ def test_memory_follows_the_cache():
     assert {"--cache-memory=8192M", "--request-memory=256M"} <= set(container["args"])
     assert container["resources"]["requests"]["memory"] == "8704Mi"
     assert container["resources"]["limits"]["memory"] == "16896Mi"
+
+
+def test_replicas_may_reach_postgres_and_an_autoscaler_owns_their_number():
+    resources = render("postgres.secret=pg,autoscaling.enabled=true,networkPolicy.enabled=true")
+    assert "replicas" not in resources["StatefulSet/dimkey"]["spec"]
+    assert resources["HorizontalPodAutoscaler/dimkey"]["spec"]["scaleTargetRef"]["name"] == "dimkey"
+    assert {"port": 5432} in resources["NetworkPolicy/dimkey"]["spec"]["egress"][0]["ports"]
+    assert "egress" not in render(EVERYTHING)["NetworkPolicy/dimkey"]["spec"]
 
 
 def test_long_release_names_stay_valid_and_distinct():

@@ -220,6 +220,10 @@ def test_every_panel_shows_what_was_loaded(runtime, services, tmp_path):
     cache, disk = panels.pop("Key indexes in memory"), panels.pop("Disk")
     assert 0 < cache["customer"] + cache["product"] == cache["all"] < cache["limit"] == 2 << 30
     assert 0 < disk["garbage log"] < disk["store"] < disk["free"]
+    assert panels.pop("Replicas at work") == {"up": 1}
+    assert panels.pop("Replica lag") == {}
+    by_replica = panels.pop("Keys looked up by replica")
+    assert by_replica == pytest.approx({"dimkey:9411": 2250 / seconds}, rel=0.005)
     assert not panels
 
     chosen = read_dashboard(start, end, dimension="customer", fact="returns")
@@ -241,6 +245,7 @@ def test_every_panel_shows_what_was_loaded(runtime, services, tmp_path):
 
     expected = {("DimkeyUnknownKeyRateHigh", "buyer"), ("DimkeyUnknownKeyRateHigh", "sender")}
     wait_for(lambda: firing() >= expected)
-    assert set(re.findall(r"dimkey_\w+", ALERTS)) <= set(prometheus("label/__name__/values"))
+    of_any_server = set(re.findall(r"dimkey_(?!replica|postgres)\w+", ALERTS))
+    assert of_any_server <= set(prometheus("label/__name__/values"))
     every_label = json.dumps(prometheus("series", **{"match[]": '{job="dimkey"}'}))
     assert not re.search(r"known\d|stranger|novelty", every_label)

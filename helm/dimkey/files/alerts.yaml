@@ -45,6 +45,24 @@ groups:
           summary: dimkeyd is down, or cannot be scraped.
           description: "{{ $labels.job }} has not answered for five minutes."
 
+      - alert: DimkeyPostgresUnreachable
+        expr: max by (namespace, job) (dimkey_postgres_up{job="dimkey"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica reaches PostgreSQL, so every call fails.
+          description: "{{ $labels.job }} has been without it for two minutes."
+
+      - alert: DimkeyReplicaBehind
+        expr: |
+          max by (namespace, job, instance) (dimkey_replica_lag_seconds{job="dimkey"}) > 60
+            or max by (namespace, job, instance) (dimkey_replica_erasures_pending{job="dimkey"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica is not keeping up with commits or erasures.
+          description: "{{ $labels.instance }} has been behind for ten minutes."
+
       # Deleted members still count, so only an undo or another store lowers this.
       - alert: DimkeyMembersLost
         expr: |
@@ -56,7 +74,7 @@ groups:
           description: "{{ $labels.dimension }} has {{ $value }} members, under half of what it had."
 
       - alert: DimkeyKeysHeld
-        expr: sum by (namespace, job) (dimkey_keys_held{job="dimkey"}) > 0
+        expr: sum by (namespace, job) (max by (namespace, job, dimension) (dimkey_keys_held{job="dimkey"})) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

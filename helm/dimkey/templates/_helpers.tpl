@@ -28,6 +28,17 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{ include "dimkey.name" . }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{/* Not empty if there can be more than one pod. */}}
+{{- define "dimkey.several" -}}
+{{ if or (gt (int .Values.replicas) 1) .Values.autoscaling.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "dimkey.postgresVariable" -}}
+- name: DIMKEYD_POSTGRES
+  valueFrom:
+    secretKeyRef: {name: {{ quote .Values.postgres.secret }}, key: {{ quote .Values.postgres.key }}}
+{{- end }}
+
 {{/* The job label of this release's metrics. */}}
 {{- define "dimkey.job" -}}
 {{ .Release.Namespace }}/{{ include "dimkey.name" . }}

@@ -9,7 +9,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [{{ .Values.backup.accessMode }}]
   {{- with .Values.backup.storageClass }}
   storageClassName: {{ quote . }}
   {{- end }}

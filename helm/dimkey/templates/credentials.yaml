@@ -32,6 +32,10 @@ data:
   {{- /* The loopback names are for kubectl port-forward. */}}
   {{- $host := include "dimkey.host" . }}
   {{- $names := list $name (print $name "." $namespace) $host (print $host "." .Values.clusterDomain) "localhost" }}
+  {{- if .Values.postgres.secret }}
+    {{- $all := print $name "-replicas" }}
+    {{- $names = concat $names (list $all (print $all "." $namespace) (print $all "." $namespace ".svc") (print $all "." $namespace ".svc." .Values.clusterDomain)) }}
+  {{- end }}
   {{- $names = concat $names .Values.tls.extraNames }}
   {{- $issuedFor := merge (dict "names" (join "\n" $names | b64enc)) $trust }}
   {{- $tls := (lookup "v1" "Secret" $namespace (print $name "-tls")).data | default dict }}

@@ -9,8 +9,12 @@ spec:
   podSelector:
     matchLabels:
       {{- include "dimkey.serverLabels" . | nindent 6 }}
-  # The server opens no connections, so there is no egress rule.
+  # A single server opens no connections, so it has no egress rule.
   policyTypes: [Ingress, Egress]
+  {{- if and .Values.postgres.secret .Values.networkPolicy.postgresEgress }}
+  egress:
+    {{- toYaml .Values.networkPolicy.postgresEgress | nindent 4 }}
+  {{- end }}
   ingress:
     - ports: [{port: grpc}]
       from:

@@ -1,5 +1,18 @@
-{{- if gt (int .Values.replicas) 1 }}
-{{- fail "replicas must be 0 or 1: without a shared authority, each replica would have its own store and issue the same surrogate keys to different members" }}
+{{- $several := include "dimkey.several" . }}
+{{- if and $several (not .Values.postgres.secret) }}
+{{- fail "more than one replica needs postgres.secret: without a shared authority, each would have its own store and issue the same surrogate keys to different members" }}
+{{- end }}
+{{- if and .Values.postgres.move (not .Values.postgres.secret) }}
+{{- fail "postgres.move needs postgres.secret" }}
+{{- end }}
+{{- if and $several (or .Values.postgres.move .Values.restore.once) }}
+{{- fail "postgres.move and restore.once are for one replica; clear them before adding more" }}
+{{- end }}
+{{- if and .Values.restore.once .Values.postgres.secret (not .Values.postgres.move) }}
+{{- fail "a restore with postgres.secret needs postgres.move, and an empty database" }}
+{{- end }}
+{{- if and $several .Values.backup.enabled (not .Values.backup.existingClaim) (ne .Values.backup.accessMode "ReadWriteMany") }}
+{{- fail "every replica mounts the backups, so set backup.accessMode=ReadWriteMany or backup.existingClaim" }}
 {{- end }}
 {{- if and .Values.restore.once (not .Values.backup.enabled) }}
 {{- fail "restore needs backup.enabled, which mounts the volume of backups" }}
@@ -16,7 +29,13 @@ metadata:
   labels:
     {{- include "dimkey.labels" . | nindent 4 }}
 spec:
+  {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- end }}
+  {{- if $several }}
+  # Pods are replaced one at a time, and clients get this long to find each new one.
+  minReadySeconds: 10
+  {{- end }}
   serviceName: {{ $name }}-headless
   # With the default, a pod that cannot start would not be replaced by the upgrade that mends it.
   podManagementPolicy: Parallel
@@ -42,9 +61,22 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if and .Values.postgres.secret .Values.spreadOver }}
+      topologySpreadConstraints:
+        {{- range .Values.spreadOver }}
+        - topologyKey: {{ quote . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "dimkey.serverLabels" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      {{- if or .Values.restore.once .Values.postgres.move }}
+      initContainers:
+      {{- end }}
       {{- with .Values.restore }}
       {{- if .once }}
-      initContainers:
         - name: restore
           {{- include "dimkey.container" $ | nindent 10 }}
           command: [sh, -ec]
@@ -64,10 +96,34 @@ spec:
             - {name: backups, mountPath: /backups, readOnly: true}
       {{- end }}
       {{- end }}
+      {{- if .Values.postgres.move }}
+        - name: move
+          {{- include "dimkey.container" . | nindent 10 }}
+          command: [sh, -ec]
+          args: ['exec dimkey move --data /data/store --postgres "$DIMKEYD_POSTGRES"']
+          env:
+            {{- include "dimkey.postgresVariable" . | nindent 12 }}
+          {{- include "dimkey.resources" . | nindent 10 }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      {{- end }}
       containers:
         - name: dimkeyd
           {{- include "dimkey.container" . | nindent 10 }}
+          {{- if .Values.postgres.secret }}
+          # Only the first pod may start a store, because its volume may hold one that is not moved
+          # yet. The others would issue its keys again.
+          command:
+            - sh
+            - -ec
+            - 'case $POD in *-0) exec dimkeyd "$@";; esac; exec dimkeyd --postgres-join "$@"'
+            - dimkeyd
+          env:
+            - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            {{- include "dimkey.postgresVariable" . | nindent 12 }}
+          {{- else }}
           command: [dimkeyd]
+          {{- end }}
           args:
             - --data=/data/store
             - --listen=0.0.0.0:7411

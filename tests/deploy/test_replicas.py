@@ -1,0 +1,131 @@
+"""The chart with a real PostgreSQL: from one server to three replicas, and their dashboard."""
+
+import re
+import shutil
+import socket
+import ssl
+from pathlib import Path
+
+import pytest
+import yaml
+from node import Node, selects
+from test_cluster import SCHEMA, Release
+from test_monitoring import ALERTS, next_scrape, prometheus, read_dashboard
+from tools import SHOP, load_the_shop, wait_for
+
+ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
+URL = "postgresql://dimkey@127.0.0.1/postgres?sslmode=disable"
+
+
+@pytest.fixture
+def postgres(runtime):
+    """This machine's, as a user other than root."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    data = runtime.directory("postgres")
+    (data / "passwd").write_text("dimkey:x:10001:10001::/:/bin/sh\n")
+    mounts = [
+        (data, "/data", False),
+        (data / "passwd", "/etc/passwd", True),
+        ("/usr", "/usr", True),
+    ]
+    script = f"""{programs}/initdb -D /data/db -U dimkey --no-sync --locale=C -E UTF8
+        exec {programs}/postgres -D /data/db -h 127.0.0.1 -k '' -c fsync=off"""
+    server = runtime.start(["sh", "-ec", script], {}, mounts)
+    wait_for(lambda: "ready to accept" in server.log or not server.running)
+    assert server.running, server.log
+
+
+def scrape_all(runtime):
+    targets = [f"{address}:9411" for address in ADDRESSES]
+    job = {"job_name": "dimkey", "static_configs": [{"targets": targets}]}
+    data = runtime.directory("prometheus")
+    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]}
+    (data / "config.yaml").write_text(yaml.safe_dump(config))
+    flags = "--config.file=/data/config.yaml --storage.tsdb.path=/data/series"
+    runtime.start(
+        ["/opt/prometheus", "--web.listen-address=127.0.0.1:9090", *flags.split()],
+        {},
+        [(data, "/data", False), (shutil.which("prometheus"), "/opt/prometheus", True)],
+    )
+    wait_for(lambda: len(prometheus("query", query="dimkey_postgres_up")["result"]) == 3)
+
+
+def test_one_server_becomes_three_replicas(cluster, runtime, postgres):
+    shop = Release(cluster, runtime, "many")
+    nodes = [Node(shop.namespace, runtime, i, address) for i, address in enumerate(ADDRESSES)]
+    shop.namespace.request(
+        "POST", "secrets", {"metadata": {"name": "pg"}, "stringData": {"uri": URL}}
+    )
+    shop.deploy(schema=SCHEMA)
+    nodes[0].serve()
+    load_the_shop(shop.client("admin"))
+
+    # Asked for too early, further replicas start no store of their own.
+    shop.deploy(schema=SCHEMA, postgres={"secret": "pg"}, replicas=2)
+    nodes[1].start_server()
+    wait_for(lambda: "there is no dimkey store" in nodes[1].server.log)
+    assert nodes[1].server.stop() == 0
+
+    shop.deploy(schema=SCHEMA, postgres={"secret": "pg", "move": True})
+    nodes[0].serve()
+    values = {"schema": SCHEMA, "postgres": {"secret": "pg"}, "replicas": 3}
+    shop.deploy(**values)
+    for node in reversed(nodes):
+        node.serve()
+
+    pod = shop.namespace.get("pods/dimkey-2")
+    budget = shop.namespace.get("poddisruptionbudgets/dimkey")["spec"]
+    assert selects(budget["selector"]["matchLabels"], pod)
+    assert selects(shop.namespace.get("services/dimkey-replicas")["spec"]["selector"], pod)
+    for constraint in pod["spec"]["topologySpreadConstraints"]:
+        assert selects(constraint["labelSelector"]["matchLabels"], pod)
+    secret = nodes[0].secret("dimkey-client-admin")
+    trust = ssl.create_default_context(cadata=secret["ca.crt"])
+    trust.set_alpn_protocols(["h2"])
+    name = "dimkey-replicas.many.svc"
+    trust.wrap_socket(socket.create_connection(("127.0.0.3", 7411)), server_hostname=name).close()
+
+    # As the headless Service would have it: one name, with every pod's address.
+    own = runtime.directory("loader")
+    (own / "ca.crt").write_text(secret["ca.crt"])
+    (own / "hosts").write_text("".join(f"{address} {name}\n" for address in ADDRESSES))
+    (own / "sales.csv").write_text(
+        (SHOP / "sales.csv").read_text()
+        + (SHOP / "sales.csv").read_text().split("\n", 1)[1] * 49_999
+    )
+    settings = {"DIMKEY_TOKEN": secret["token"], "DIMKEY_TLS_CA": "/own/ca.crt"}
+
+    def dimkey(*arguments):
+        container = runtime.start(
+            ["dimkey", "--server", f"{name}:7411", *arguments],
+            settings,
+            [(own, "/own", False), (own / "hosts", "/etc/hosts", True)],
+        )
+        assert container.wait() == 0, container.log
+        return container.log
+
+    scrape_all(runtime)
+    start = next_scrape()
+    wait_for(lambda: next_scrape() > start + 0.5)
+    dimkey("load", "sales", "/own/sales.csv", "--out", "/own/out.csv")
+    loaded = next_scrape()
+    end = wait_for(lambda: (now := next_scrape()) > loaded + 1 and now)
+    panels = read_dashboard(start, end, dimension="customer")
+    assert panels["Replicas at work"] == {"up": 3, "reaching PostgreSQL": 3}
+    assert len(panels["Replica lag"]) == 3
+    assert panels["Members"] == {"customer": 3}
+    shares = panels["Keys looked up by replica"]
+    assert len(shares) == 3 and min(shares.values()) > 0
+    assert sum(shares.values()) == pytest.approx(panels["Keys looked up"]["customer"])
+    (total,) = prometheus("query", query='sum(dimkey_lookups_total{dimension="customer"})')[
+        "result"
+    ]
+    assert total["value"][1] == "350000"
+    assert set(re.findall(r"dimkey_(?:replica|postgres)\w+", ALERTS)) <= set(
+        prometheus("label/__name__/values")
+    )
+
+    assert nodes[0].server.stop() == 0
+    assert dimkey("lookup", "customer", "C18") == "2\n"
+    shop.deploy(**values, autoscaling={"enabled": True})
+    assert shop.namespace.get("horizontalpodautoscalers/dimkey")["spec"]["minReplicas"] == 3
