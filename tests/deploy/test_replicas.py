@@ -4,13 +4,14 @@ import re
 import shutil
 import socket
 import ssl
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 from node import Node, selects
 from test_cluster import SCHEMA, Release
-from test_monitoring import ALERTS, next_scrape, prometheus, read_dashboard
+from test_monitoring import ALERTS, prometheus, read_dashboard
 from tools import SHOP, load_the_shop, wait_for
 
 ADDRESSES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
@@ -47,7 +48,17 @@ def scrape_all(runtime):
         {},
         [(data, "/data", False), (shutil.which("prometheus"), "/opt/prometheus", True)],
     )
-    wait_for(lambda: len(prometheus("query", query="dimkey_postgres_up")["result"]) == 3)
+
+
+def scraped_all():
+    """A time at which each replica's latest scrape had worked, and began after this call."""
+    query = f"timestamp(dimkey_postgres_up) > {time.time()}"
+
+    def settled():
+        past = time.time() - 1.5  # Scrapes from before then have ended, one way or the other.
+        return len(prometheus("query", query=query, time=past)["result"]) == 3 and past
+
+    return wait_for(settled)
 
 
 def test_one_server_becomes_three_replicas(cluster, runtime, postgres):
@@ -105,11 +116,10 @@ def test_one_server_becomes_three_replicas(cluster, runtime, postgres):
         return container.log
 
     scrape_all(runtime)
-    start = next_scrape()
-    wait_for(lambda: next_scrape() > start + 0.5)
+    start = time.time()
+    scraped_all()
     dimkey("load", "sales", "/own/sales.csv", "--out", "/own/out.csv")
-    loaded = next_scrape()
-    end = wait_for(lambda: (now := next_scrape()) > loaded + 1 and now)
+    end = scraped_all()
     panels = read_dashboard(start, end, dimension="customer")
     assert panels["Replicas at work"] == {"up": 3, "reaching PostgreSQL": 3}
     assert len(panels["Replica lag"]) == 3
@@ -117,9 +127,8 @@ def test_one_server_becomes_three_replicas(cluster, runtime, postgres):
     shares = panels["Keys looked up by replica"]
     assert len(shares) == 3 and min(shares.values()) > 0
     assert sum(shares.values()) == pytest.approx(panels["Keys looked up"]["customer"])
-    (total,) = prometheus("query", query='sum(dimkey_lookups_total{dimension="customer"})')[
-        "result"
-    ]
+    query = 'sum(dimkey_lookups_total{dimension="customer"})'
+    (total,) = prometheus("query", query=query, time=end)["result"]
     assert total["value"][1] == "350000"
     assert set(re.findall(r"dimkey_(?:replica|postgres)\w+", ALERTS)) <= set(
         prometheus("label/__name__/values")
