@@ -4,8 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "core/garbage_filter.h"
+#include "core/random.h"
 #include "storage/format.h"
-#include "storage/key_index.h"
 
 namespace dimkey {
 

@@ -1,7 +1,6 @@
 #include "storage/key_index.h"
 
 #include <bit>
-#include <random>
 
 #include "core/bytes.h"
 #include "core/hash.h"
@@ -13,11 +12,6 @@ namespace {
 size_t SlotsFor(size_t count) { return std::bit_ceil(count + count / 2 + 64); }
 
 }  // namespace
-
-uint64_t RandomSeed() {
-  std::random_device device;
-  return uint64_t{device()} << 32 | device();
-}
 
 KeyIndex::KeyIndex(size_t count, size_t bytes)
     : seed_(RandomSeed()),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base.h"
+#include "core/random.h"
 #include "storage/format.h"
 #include "storage/pages.h"
 
@@ -128,7 +129,7 @@ class KeyIndex {
   // From a candidate on, the slot that has `key`, or else the empty one where it would go.
   size_t Locate(size_t position, uint64_t hash, string_view key) const;
 
-  const uint64_t seed_;
+  const uint64_t seed_;  // Random, so that no caller can choose keys that collide.
   const size_t mask_;
   const size_t capacity_;
   Pages slot_pages_;
@@ -137,8 +138,5 @@ class KeyIndex {
   char* const arena_;
   size_t used_ = 1;
 };
-
-// Unknown to callers, so that none can choose keys that collide.
-uint64_t RandomSeed();
 
 }  // namespace dimkey

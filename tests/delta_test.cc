@@ -24,8 +24,8 @@ TEST(Delta, EveryRowIsLoadedOnceHoweverLateWithinTheOverlap) {
     int64_t clock = 0;
     for (int night = 0; night < 15; ++night) {
       for (size_t n = random() % 30; n > 0; --n) {
-        clock += random() % 3 * 5;
-        const int64_t minute = clock - random() % 7 * 10;
+        clock += static_cast<int64_t>(random() % 3) * 5;
+        const int64_t minute = clock - static_cast<int64_t>(random() % 7) * 10;
         const std::string value = seed % 2 == 0 ? FormatTime((20'000'000 + minute) * 60 * kSecond)
                                                 : absl::StrCat(minute * 160);
         source.push_back(absl::StrCat(random() % 3, ",", random() % 20 == 0 ? "" : value));

@@ -1,8 +1,7 @@
 #include "client/tables/delta_feed.h"
 
-#include <random>
-
 #include "core/display.h"
+#include "core/random.h"
 #include "core/value.h"
 
 namespace dimkey {
@@ -90,8 +89,8 @@ absl::StatusOr<v1::Watermark> DeltaFeed::Stage(const disk::DeltaMemo& memo) cons
   v1::PutMemoRequest request;
   v1::Watermark& watermark = *request.mutable_watermark() = Show(memo);
   watermark.set_follows(latest().revision());
-  std::random_device random;
-  watermark.set_memo_id(uint64_t{random()} << 20 ^ random());
+
+  watermark.set_memo_id(RandomSeed() >> 12);
   std::string bytes;
   if (!memo.SerializeToString(&bytes))
     return Refused("too many rows lie in the watermark's overlap");
