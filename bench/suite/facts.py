@@ -113,6 +113,8 @@ def to_file(bench: Bench) -> None:
             duck.execute(
                 f"CREATE TABLE {name} ({columns}); COPY {name} FROM '{scratch}/{name}.csv'"
             )
+        # It takes the file for a small one, and would build its hash table on the facts.
+        duck.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         # Passing text through is quicker for it than parsing and printing.
         types = dict.fromkeys(COLUMNS, "text") | {"product_id": "integer"}
         source = f"read_csv('{sales}', header = true, auto_detect = false, columns = {types})"
