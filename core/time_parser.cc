@@ -27,7 +27,11 @@ std::optional<Days> MakeDay(int year, int month, int day) {
 // byte i of `pairs` to the number that bytes i and i + 1 make.
 bool HasShape(const char* text, const char (&shape)[9], uint64_t& pairs) {
   uint64_t limits = 0;
-  for (int i = 0; i < 8; ++i) limits |= uint64_t{shape[i] == '0' ? 0x76U : 0x7FU} << (8 * i);
+  for (int i = 0; i < 8; ++i) {
+    // Kept apart from the shift: GCC 12 with UBSan miscompiles the two as one expression.
+    const uint64_t limit = shape[i] == '0' ? 0x76 : 0x7F;
+    limits |= limit << (8 * i);
+  }
   const uint64_t digits = LoadAs<uint64_t>(text) ^ LoadAs<uint64_t>(shape);
   pairs = digits * 10 + (digits >> 8);
   return ((digits | (digits + limits)) & 0x8080808080808080) == 0;
