@@ -47,7 +47,8 @@ std::vector<BackupSeries::Entry> BackupSeries::List() const { return EntriesOf(*
 
 absl::StatusOr<BackupSeries::Entry> BackupSeries::Add(Database& database,
                                                       const std::string& label) {
-  rocksdb::DB& db = *database.handles_->db;
+  const std::shared_ptr<Rocks> rocks = database.handles_->Current();
+  rocksdb::DB& db = rocks->db();
   RETURN_IF_ERROR(FromRocks(db.PauseBackgroundWork()));
   // A copy's checksum is taken as it is made, and would vouch for damage as well.
   RETURN_IF_ERROR(FromRocks(db.VerifyChecksum()));

@@ -103,6 +103,8 @@ class Database {
 
   Database(std::unique_ptr<Handles> handles, std::filesystem::path scratch);
   absl::Status PrepareToWrite(size_t bytes);
+  absl::Status ReopenIfStopped();
+  absl::Status Doubting(const Transaction& transaction, absl::Status failure);
   absl::Status WriteToLog(const Transaction& transaction);
   absl::Status Ingest(const Transaction& transaction);
 
@@ -134,13 +136,16 @@ class Database::Reader {
  private:
   friend class Database;
 
-  Reader(const Handles* handles, std::shared_ptr<const void> snapshot)
-      : handles_(handles), snapshot_(std::move(snapshot)) {}
+  struct Pin;
+  struct Access;
+
+  Reader(const Handles* handles, std::shared_ptr<const Pin> pin)
+      : handles_(handles), pin_(std::move(pin)) {}
   absl::Status Iterate(Family family, string_view prefix, string_view from, bool back,
                        Visitor visit) const;
 
   const Handles* handles_;
-  std::shared_ptr<const void> snapshot_;
+  std::shared_ptr<const Pin> pin_;
 };
 
 // DATA_LOSS.

@@ -10,6 +10,10 @@
 namespace dimkey {
 namespace {
 
+// Never there, so that deleting it is a write that changes nothing. It sorts next to what most
+// commits write, so that it does not widen a table file's range over the blocks or the entries.
+constexpr char kNoKey[] = "m";
+
 absl::Status AwaitReaders(absl::FunctionRef<bool()> done) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
   while (!done()) {
@@ -29,15 +33,18 @@ bool HoldsKeys(const std::string& file) {
 }  // namespace
 
 absl::Status Database::Purge(std::span<const KeyRange> ranges) {
-  rocksdb::DB& db = *handles_->db;
   RETURN_IF_ERROR(PrepareToWrite(0));
+  const std::shared_ptr<Rocks> rocks = handles_->Current();
+  rocksdb::DB& db = rocks->db();
   const uint64_t sequence = db.GetLatestSequenceNumber();
-  RETURN_IF_ERROR(handles_->Flush());
+  RETURN_IF_ERROR(rocks->Flush());
   // A compaction keeps whatever a snapshot can see.
   RETURN_IF_ERROR(AwaitReaders([&] {
     uint64_t oldest = 0;  // If there is none.
     db.GetIntProperty(rocksdb::DB::Properties::kOldestSnapshotSequence, &oldest);
-    return oldest == 0 || oldest >= sequence;
+    const std::lock_guard lock(handles_->mutex);
+    return (oldest == 0 || oldest >= sequence) &&
+           std::ranges::all_of(handles_->retired, &std::weak_ptr<Rocks>::expired);
   }));
   for (const KeyRange& range : ranges) {
     const std::string last = range.prefix + "\xFF\xFF";
@@ -49,7 +56,7 @@ absl::Status Database::Purge(std::span<const KeyRange> ranges) {
       rocksdb::CompactRangeOptions options;
       options.exclusive_manual_compaction = false;
       options.bottommost_level_compaction = last_level;
-      RETURN_IF_ERROR(FromRocks(db.CompactRange(options, (*handles_)[range.family], &begin, &end)));
+      RETURN_IF_ERROR(FromRocks(db.CompactRange(options, (*rocks)[range.family], &begin, &end)));
     }
   }
 
@@ -57,8 +64,8 @@ absl::Status Database::Purge(std::span<const KeyRange> ranges) {
   RETURN_IF_ERROR(FromRocks(db.GetEnv()->GetChildren(db.GetName(), &files)));
   // Flushing any write starts a new log, and a manifest that lists only today's files.
   RETURN_IF_ERROR(Apply({{{Family::kLog, kNoKey, std::nullopt}}, {}}));
-  RETURN_IF_ERROR(handles_->Flush());
-  if (handles_->resumed) return Refused("a write to the disk has failed; restart the server first");
+  RETURN_IF_ERROR(rocks->Flush());
+  if (rocks->stopped()) return absl::UnavailableError("the disk failed meanwhile; try again");
   // This makes RocksDB search the directory, where a log from before a crash may have stayed.
   RETURN_IF_ERROR(FromRocks(db.DisableFileDeletions()));
   RETURN_IF_ERROR(FromRocks(db.EnableFileDeletions()));
@@ -80,16 +87,17 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Clone() {
   const std::filesystem::path path = scratch_ / "clone";
   std::error_code error;
   std::filesystem::remove_all(path, error);
-  rocksdb::Checkpoint* made = nullptr;
-  RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(handles_->db.get(), &made)));
-  const std::unique_ptr<rocksdb::Checkpoint> checkpoint(made);
+  RETURN_IF_ERROR(ReopenIfStopped());
   {
     // A checkpoint lists the table files and then copies the log. With an ingestion in between, it
     // could have a commit and lack the one before.
     const std::shared_lock gate(handles_->gate);
+    rocksdb::Checkpoint* made = nullptr;
+    RETURN_IF_ERROR(FromRocks(rocksdb::Checkpoint::Create(&handles_->Current()->db(), &made)));
+    const std::unique_ptr<rocksdb::Checkpoint> checkpoint(made);
     RETURN_IF_ERROR(FromRocks(checkpoint->CreateCheckpoint(path.string())));
   }
-  absl::StatusOr<std::unique_ptr<Database>> clone = Open(path, handles_->db->GetEnv());
+  absl::StatusOr<std::unique_ptr<Database>> clone = Open(path, handles_->env);
   if (clone.ok()) {
     (*clone)->is_clone_ = true;
   } else {

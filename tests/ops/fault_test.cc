@@ -121,14 +121,55 @@ TEST(Faults, AFullDiskRefusesWritesServesHitsAndRecovers) {
       }
     }
   }
-  EXPECT_THAT(server->Cli({"erase", "customer", "firstb"}).err, testing::HasSubstr("restart"));
-  server.emplace(directory / "data");
   EXPECT_EQ(server->Cli({"erase", "customer", "firstb"}).status, 0);
   EXPECT_EQ(FilesWith(directory / "data", "firstb"), Texts());
+  server.emplace(directory / "data");
   const v1::GetStatusResponse status = Ok(server->client().GetStatus());
   EXPECT_EQ(status.dimensions(0).highest_key(), highest);
   EXPECT_EQ(status.garbage().next_offset(), 8);
   EXPECT_EQ(server->Cli({"verify"}).status, 0);
+}
+
+// The disk fills at random moments, so also in flushes and compactions, and while a store reopens.
+TEST(Faults, ADiskThatFillsAgainAndAgainLosesNothing) {
+  const int first = Setting("DIMKEY_SEED", 1);
+  for (int seed = first; seed < first + Setting("DIMKEY_FULL_DISKS", 10) / kRoundsOnAStore;
+       ++seed) {
+    std::mt19937 random(seed);
+    const TempDir directory;
+    FaultyDisk disk;
+    Workload workload(seed);
+    std::optional<LocalServer> server(std::in_place, directory / "data", OnDisk(disk));
+    for (int round = 0; round < kRoundsOnAStore; ++round) {
+      disk.Fill(random() % (size_t{1} << (10 + random() % 13)), false);
+      workload.Start(server->address());
+      workload.Join();
+      disk.Free();
+      ASSERT_EQ(workload.Check(server->client()), Texts()) << "DIMKEY_SEED=" << seed;
+    }
+    server.emplace(directory / "data");
+    ASSERT_EQ(workload.Check(server->client()), Texts()) << "DIMKEY_SEED=" << seed;
+  }
+}
+
+TEST(Faults, AFailedSyncWhoseBytesSurviveNeverCostsAKeyItsMeaning) {
+  const TempDir directory;
+  FaultyDisk disk;
+  std::optional<LocalServer> server(std::in_place, directory / "data", OnDisk(disk));
+  const auto add = [&](const char* key) {
+    return server->client().Upsert(Customers({{key, "Oslo"}}));
+  };
+  Ok(add("first"));
+  disk.CutPowerAfter(1);  // Between the log's append and its sync.
+  EXPECT_FALSE(add("doubted").ok());
+  disk.CutPowerAfter(INT_MAX);
+  EXPECT_THAT(add("third"), Fails(StatusCode::kInternal, "restart the server"));
+  server.emplace(directory / "data");
+  Ok(add("third"));
+  EXPECT_THAT(Ok(server->client().Lookup(MakeLookup("customer", {"first", "doubted", "third"})))
+                  .result()
+                  .keys(),
+              testing::ElementsAre(1, 2, 3));
 }
 
 // Changes a byte, zeroes a stretch, cuts the file short, or removes it.

@@ -1,0 +1,169 @@
+#include "storage/rocks.h"
+
+#include <rocksdb/cache.h>
+#include <rocksdb/convenience.h>
+#include <rocksdb/file_system.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
+#include <rocksdb/table.h>
+#include <rocksdb/version.h>
+
+#include "storage/directory.h"
+
+namespace dimkey {
+namespace {
+
+constexpr size_t kBlockCacheBytes = size_t{64} << 20;
+
+class ErrorListener : public rocksdb::EventListener {
+ public:
+  explicit ErrorListener(std::atomic<bool>& stopped) : stopped_(stopped) {}
+
+  // A compaction that lacks room waits for it, and writes go on. Damage refuses them for good.
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    const bool waits = reason == rocksdb::BackgroundErrorReason::kCompaction && error->IsNoSpace();
+    if (!waits && !error->IsCorruption()) stopped_ = true;
+  }
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
+                            bool* auto_recovery) override {
+    *auto_recovery = false;
+  }
+
+ private:
+  std::atomic<bool>& stopped_;
+};
+
+rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
+                                           const std::shared_ptr<rocksdb::Cache>& cache) {
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = cache;
+  // Distributions build RocksDB without the processor's CRC instruction.
+  table.checksum = rocksdb::kXXH3;
+  if (family == Family::kKeyed) table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  rocksdb::ColumnFamilyOptions options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options.compression = rocksdb::kNoCompression;
+  options.level_compaction_dynamic_level_bytes = true;
+  // A command that opens the store replays this much at most.
+  options.write_buffer_size = size_t{16} << 20;
+  return options;
+}
+
+// Each command that only reads would leave one more.
+void RemoveEmptyLogs(const std::filesystem::path& path) {
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(path, ignored)) {
+    if (file.path().extension() == ".log" && file.file_size(ignored) == 0) {
+      std::filesystem::remove(file.path(), ignored);
+    }
+  }
+}
+
+}  // namespace
+
+// Keeps a retired opening from deleting its successor's files, which it would take for strays.
+class Rocks::Fence : public rocksdb::FileSystemWrapper {
+  using Options = const rocksdb::IOOptions&;
+  using Debug = rocksdb::IODebugContext*;
+
+ public:
+  using FileSystemWrapper::FileSystemWrapper;
+
+  const char* Name() const override { return "Fence"; }
+
+  void Close() {
+    closed_ = true;
+    UnlockFile(nullptr, {}, nullptr).PermitUncheckedError();
+  }
+
+  rocksdb::IOStatus DeleteFile(const std::string& name, Options options, Debug debug) override {
+    return closed_ ? rocksdb::IOStatus::OK() : target()->DeleteFile(name, options, debug);
+  }
+  rocksdb::IOStatus LockFile(const std::string& name, Options options, rocksdb::FileLock** lock,
+                             Debug debug) override {
+    rocksdb::IOStatus locked = target()->LockFile(name, options, lock, debug);
+    if (locked.ok() && lock_ == nullptr) lock_ = *lock;
+    return locked;
+  }
+  rocksdb::IOStatus UnlockFile(rocksdb::FileLock*, Options options, Debug debug) override {
+    rocksdb::FileLock* const lock = std::exchange(lock_, nullptr);
+    return lock == nullptr ? rocksdb::IOStatus::OK() : target()->UnlockFile(lock, options, debug);
+  }
+
+ private:
+  std::atomic<bool> closed_{false};
+  rocksdb::FileLock* lock_ = nullptr;
+};
+
+absl::Status DiskFull() { return absl::ResourceExhaustedError("the store's disk is full"); }
+
+absl::Status FromRocks(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  if (status.IsCorruption() || status.IsPathNotFound()) return Damaged(status.ToString());
+  if (status.IsNoSpace()) return DiskFull();
+  return absl::InternalError("the store failed: " + status.ToString());
+}
+
+absl::StatusOr<std::shared_ptr<Rocks>> Rocks::Open(const std::filesystem::path& path,
+                                                   rocksdb::Env* env) {
+  std::shared_ptr<Rocks> rocks(new Rocks);
+  RETURN_IF_ERROR(MakePrivateDirectory(path));
+  RETURN_IF_ERROR(rocks->witness_.Open(path));
+  RemoveEmptyLogs(path);
+  rocks->fence_ = std::make_shared<Fence>(env->GetFileSystem());
+  rocks->env_ = rocksdb::NewCompositeEnv(rocks->fence_);
+  rocksdb::DBOptions options;
+  options.env = rocks->env_.get();
+  options.listeners.push_back(std::make_shared<ErrorListener>(rocks->stopped_));
+  options.max_bgerror_resume_count = 0;
+  options.max_open_files = -1;  // See Retire.
+  options.create_if_missing = true;
+  options.create_missing_column_families = true;
+  // The default mode opens a damaged log and drops what follows, which would rewind the key
+  // counter. This one forgives only a last record that a crash left unfinished.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  // A manifest names the first and last key of every file that it ever listed, and an erased key
+  // must not stay there. So each change starts a new one.
+  options.max_manifest_file_size = 1;
+  options.max_total_wal_size = size_t{64} << 20;
+  options.bytes_per_sync = size_t{4} << 20;  // A large file reaches the disk as it is written.
+  options.avoid_flush_during_shutdown = true;
+  options.allow_fallocate = false;
+  options.max_file_opening_threads = 1;
+  options.info_log_level = rocksdb::WARN_LEVEL;
+  options.keep_log_file_num = 2;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+
+  const std::shared_ptr<rocksdb::Cache> cache = rocksdb::NewLRUCache(kBlockCacheBytes);
+  const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
+      {rocksdb::kDefaultColumnFamilyName, FamilyOptions(Family::kLog, cache)},
+      {"keyed", FamilyOptions(Family::kKeyed, cache)}};
+#if ROCKSDB_MAJOR >= 10  // Later releases hand the database over only as a unique_ptr.
+  RETURN_IF_ERROR(FromRocks(
+      rocksdb::DB::Open(options, path.string(), families, &rocks->families_, &rocks->db_)));
+#else
+  rocksdb::DB* db = nullptr;
+  RETURN_IF_ERROR(
+      FromRocks(rocksdb::DB::Open(options, path.string(), families, &rocks->families_, &db)));
+  rocks->db_.reset(db);
+#endif
+  RETURN_IF_ERROR(
+      Within(path.string(), rocks->witness_.Check(rocks->db_->GetLatestSequenceNumber())));
+  return rocks;
+}
+
+Rocks::~Rocks() {
+  for (rocksdb::ColumnFamilyHandle* family : families_) db_->DestroyColumnFamilyHandle(family);
+}
+
+absl::Status Rocks::Flush() const {
+  return FromRocks(db_->Flush(rocksdb::FlushOptions(), families_));
+}
+
+void Rocks::Retire() {
+  rocksdb::CancelAllBackgroundWork(db_.get(), /*wait=*/true);
+  fence_->Close();
+}
+
+}  // namespace dimkey

@@ -1,0 +1,55 @@
+// One opening of a RocksDB, for the files that implement Database.
+//
+// After a failed write RocksDB takes no more until it is resumed, and in release 7 resuming can
+// abort or hang. So a Database retires its opening, which goes on serving reads, and opens anew.
+#pragma once
+
+#include <rocksdb/db.h>
+
+#include <atomic>
+
+#include "storage/database.h"
+#include "storage/witness.h"
+
+namespace dimkey {
+
+class Rocks {
+ public:
+  // As Database::Open. REQUIRES: any other opening of `path` is retired.
+  static absl::StatusOr<std::shared_ptr<Rocks>> Open(const std::filesystem::path& path,
+                                                     rocksdb::Env* env);
+  ~Rocks();
+
+  rocksdb::DB& db() const { return *db_; }
+  rocksdb::ColumnFamilyHandle* operator[](Family family) const {
+    return families_[static_cast<size_t>(family)];
+  }
+  const Witness& witness() const { return witness_; }
+
+  absl::Status Flush() const;
+
+  // A write to the disk has failed, and this opening takes no more.
+  bool stopped() const { return stopped_; }
+  // From now on it changes nothing in the directory. It has all its table files open, so reads go
+  // on working whatever becomes of them.
+  void Retire();
+
+ private:
+  class Fence;
+
+  Rocks() = default;
+
+  std::atomic<bool> stopped_{false};
+  std::shared_ptr<Fence> fence_;
+  std::unique_ptr<rocksdb::Env> env_;
+  std::unique_ptr<rocksdb::DB> db_;
+  std::vector<rocksdb::ColumnFamilyHandle*> families_;
+  Witness witness_;
+};
+
+absl::Status DiskFull();
+absl::Status FromRocks(const rocksdb::Status& status);
+inline rocksdb::Slice ToSlice(string_view bytes) { return {bytes.data(), bytes.size()}; }
+inline string_view ToView(const rocksdb::Slice& slice) { return {slice.data(), slice.size()}; }
+
+}  // namespace dimkey
