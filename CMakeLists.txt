@@ -45,6 +45,16 @@ find_package(nlohmann_json CONFIG REQUIRED)
 # Its CMake target has a different name from one release to the next.
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
+# Linked in, RocksDB is quicker to start and to call. And with calls moving between threads, glibc's
+# allocator holds ten times the memory that is in use. Sanitizers need their own way with both.
+if(DIMKEY_SANITIZE)
+  set(rocksdb RocksDB::rocksdb-shared)
+else()
+  set(rocksdb RocksDB::rocksdb)
+  pkg_check_modules(jemalloc REQUIRED IMPORTED_TARGET jemalloc)
+  set(allocator PkgConfig::jemalloc)
+endif()
+
 add_subdirectory(proto)
 add_subdirectory(core)
 add_subdirectory(postgres)

@@ -18,7 +18,7 @@ namespace dimkey {
 #endif
 
 // Returns the end of the copy. Touches no byte outside either range.
-inline char* CopyBytes(string_view from, char* to) {
+[[gnu::always_inline]] inline char* CopyBytes(string_view from, char* to) {
   const size_t size = from.size();
   const auto ends = [&](auto word) {
     std::memcpy(to, from.data(), sizeof word);

@@ -198,6 +198,22 @@ void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, In
   }
 }
 
+// For values that are all text, and stored as they come. False if one is long.
+bool RowReader::CopyCells(size_t index) {
+  static_assert(kLongCell * kMaxColumns <= kMaxRowBytes);
+  const size_t at = ends_.empty() ? 0 : ends_.back();
+  const size_t most = at + (kMostCellOverhead + kLongCell) * copied_.size();
+  if (most > cells_.size()) cells_.resize(2 * most);
+  char* out = cells_.data() + at;
+  for (const ColumnView* const column : std::span(copied_)) {
+    const string_view text = (*column)[index];
+    if (text.size() > kLongCell) return false;
+    out = PutCell(0, text, out);
+  }
+  ends_.push_back(out - cells_.data());
+  return true;
+}
+
 void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
   const bool special = options_.has_adopt() && row.sequence <= 0;
   const size_t count = row.kind == Observation::kValues ? cell_columns_.size() : spec_.key_parts;
@@ -261,6 +277,15 @@ absl::Status RowReader::Read(const v1::Batch& batch, Sink sink) {
   std::vector<const ColumnView*> key_columns(spec_.key_parts);
   for (size_t i = 0; i < key_columns.size(); ++i) key_columns[i] = &columns[cell_columns_[i]];
   normaliser_.SetColumns(key_columns);
+  copied_.clear();
+  for (size_t i = 0; const int column : cell_columns_) {
+    if (column < 0 || spec_.cells[i++].type != v1::VALUE_TYPE_TEXT || !plain_[column] ||
+        !columns[column].column().unavailable().empty()) {
+      copied_.clear();
+      break;
+    }
+    copied_.push_back(&columns[column]);
+  }
 
   auto fault = batch.faults().begin();
   for (size_t index = 0; index < rows; ++index) {
@@ -278,7 +303,8 @@ absl::Status RowReader::Read(const v1::Batch& batch, Sink sink) {
     }
     options_.has_adopt() ? ReadValidity(columns, index, row) : ReadOrder(columns, index, row);
     ReadKey(columns, index, row);
-    ReadCells(columns, index, row);
+    if (copied_.empty() || row.kind != Observation::kValues || !CopyCells(index))
+      ReadCells(columns, index, row);
     const bool faulty = !row.fault.empty();
     if (faulty) {
       if (!times_.ambiguity().ok()) return Within(Where(row.number), times_.ambiguity());

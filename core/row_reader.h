@@ -62,6 +62,7 @@ class RowReader {
   void ReadOrder(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   void ReadValidity(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   void ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  bool CopyCells(size_t index);
   void ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   absl::Status Deliver(Sink sink);
 
@@ -82,6 +83,7 @@ class RowReader {
   absl::Status missing_attribute_;  // An error only once a row has values.
   std::vector<std::string> ignored_;
 
+  std::vector<const ColumnView*> copied_;  // Each cell's column, if CopyCells serves the batch.
   std::vector<uint8_t> plain_;  // For each input column of the batch: every value is UTF-8.
   std::vector<string_view> parts_;
   std::vector<InputRow> rows_;

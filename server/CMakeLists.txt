@@ -9,4 +9,4 @@ target_link_libraries(dimkey_server
 
 add_executable(dimkeyd main.cc)
 target_link_libraries(dimkeyd PRIVATE dimkey_server gRPC::grpc++_reflection prometheus-cpp::pull
-                                      CLI11::CLI11)
+                                      CLI11::CLI11 ${allocator})

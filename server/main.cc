@@ -1,7 +1,6 @@
 // dimkeyd: the service as a daemon.
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <malloc.h>
 #include <prometheus/exposer.h>
 #include <sys/stat.h>
 
@@ -85,13 +84,9 @@ absl::StatusOr<std::unique_ptr<Server>> StartServer(const ServerOptions& options
 // Returns the signal that ends the server. Until then, keeps its readiness true to its health.
 absl::StatusOr<int> Watch(Server& server, HealthPort* port, const ServerOptions& options,
                           const sigset_t& stop) {
-  constexpr std::chrono::milliseconds kTrimEvery(5000);
-  const auto step = options.store.postgres.url.empty() ? kTrimEvery : kTrimEvery / 100;
-  bool serving = true;
-  for (auto waited = step;; waited += step) {
+  const std::chrono::milliseconds step(options.store.postgres.url.empty() ? 5000 : 50);
+  for (bool serving = true;;) {
     if (const int signal = AwaitSignal(stop, step)) return signal;
-    // Calls move between threads, and glibc would keep each thread's arena at its largest for ever.
-    if ((waited % kTrimEvery).count() == 0) malloc_trim(0);
     const absl::Status health = server.health();
     if (absl::IsDataLoss(health)) return health;
     if (std::exchange(serving, health.ok()) == health.ok()) continue;
@@ -259,6 +254,11 @@ int Main(int argc, char** argv) {
 
 }  // namespace
 }  // namespace dimkey
+
+// For jemalloc, which otherwise gives memory back only while it is being called.
+extern "C" {
+const char* malloc_conf = "background_thread:true";
+}
 
 int main(int argc, char** argv) {
   dimkey::SetUpProgram();

@@ -5,9 +5,9 @@ add_library(dimkey_storage STATIC
   garbage_corrections.cc garbage_hints.cc garbage_log.cc garbage_records.cc garbage_report.cc
   garbage_selection.cc garbage_totals.cc record_prefetch.cc sort_keys.cc unchanged_rows.cc watermarks.cc
   backup_series.cc backups.cc database_files.cc directory.cc erase.cc garbage_erase.cc
-  database_reader.cc rocks.cc store_restore.cc witness.cc
+  block_writer.cc database_reader.cc head_list.cc rocks.cc store_restore.cc table_file.cc witness.cc
   replica/chunks.cc replica/replica.cc replica/replica_commit.cc replica/replica_upkeep.cc
   replica/sessions.cc replica/streams.cc replica/tables.cc store_replica.cc)
 target_link_libraries(dimkey_storage
   PUBLIC dimkey_core dimkey_postgres
-  PRIVATE RocksDB::rocksdb-shared hwy::hwy_contrib)
+  PRIVATE ${rocksdb} hwy::hwy_contrib)

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "storage/loads.h"
-#include "storage/sort_keys.h"
 
 namespace dimkey {
 
@@ -26,17 +25,24 @@ Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, cons
 
 ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
                      const v1::LoadInfo& load, std::shared_ptr<const DimensionSpec> spec)
-    : spec_(std::move(spec)),
+    : database_(database),
+      spec_(spec ? std::move(spec) : view.state().spec),
       highest_before_(view.stored().highest_key()),
-      spool_(database.scratch_directory()) {
-  if (!spec_) spec_ = view.state().spec;
+      blocks_(database, spec_->stored.id(), std::max<uint64_t>(view.stored().next_block(), 1)) {
   state() = view.stored();
   state().set_revision(view.stored().revision() + 1);
   state().set_clock(std::max(Now(), view.stored().clock() + 1));
-  state().set_next_block(std::max<uint64_t>(state().next_block(), 1));
   if (BringsRows(kind)) state().set_loaded_at(clock());
-  commit_.set_first_block(state().next_block());
+  commit_.set_first_block(BlockOf(blocks_.location()));
   *commit_.mutable_load() = MakeLoad(kind, spec_->name(), load, revision(), clock());
+}
+
+void ChangeSet::Expect(size_t rows, size_t key_bytes) {
+  if (database_.replica() == nullptr) blocks_.WriteAhead();
+  // Enough for a new member with a start and an end. If it is too little, the index copies.
+  constexpr size_t kEntryBytes = 80;
+  if (rows <= KeyIndex::MostInPlace(state().heads())) return;
+  heads_.Reserve(rows, state().head_bytes() + key_bytes + rows * kEntryBytes);
 }
 
 absl::Status ChangeSet::Put(string_view key, Head old, Location base, const Member& member,
@@ -81,28 +87,17 @@ absl::Status ChangeSet::PutAlias(string_view key, Head old, Row spelling, string
 absl::Status ChangeSet::AddRecord(Head old, const Member& member, Fingerprint fingerprint) {
   record_.revision = revision();
   record_.previous = old ? old.location() : 0;
-  const Location location =
-      MakeLocation(state().next_block(), chunk_.size() - block_starts_.back());
-  encoder_.Encode(record_, chunk_);
-
+  const Location location = blocks_.location();
+  if (!record_.change.restatements.empty() && restatements_ <= kRestatementsInPage) {
+    restatements_ += record_.change.restatements.size();
+    RecordEncoder().Encode(record_, restating_.emplace_back(location, "").second);
+  }
   head_.clear();
   Entry::AppendKey(record_.key, head_);
   Head::Encode(record_, location, member, old, fingerprint, head_);
-  if (head_.size() > head_room_.size()) {
-    const size_t size =
-        std::max(head_.size(), std::clamp<size_t>(head_bytes_, 65536, 4 * Spool::kChunkRoom));
-    head_room_ = {head_pages_.emplace_back(size).As<char>(), size};
-  }
-  heads_.emplace_back(head_room_.data());
-  std::memcpy(head_room_.data(), head_.data(), head_.size());
-  head_room_ = head_room_.subspan(head_.size());
-  head_bytes_ += head_.size();
   if (old) Count(record_.key, old, -1);
-  Count(record_.key, heads_.back().head(), 1);
-
-  if (chunk_.size() - block_starts_.back() < kBlockBytes) return absl::OkStatus();
-  CloseBlock();
-  return chunk_.size() < Spool::kChunkBytes ? absl::OkStatus() : SpoolBlocks();
+  Count(record_.key, heads_.Add(head_).head(), 1);
+  return blocks_.Add(record_);
 }
 
 void ChangeSet::Count(string_view key, Head head, int sign) {
@@ -116,22 +111,7 @@ void ChangeSet::Count(string_view key, Head head, int sign) {
 
 void ChangeSet::Forget(string_view key, Head head) {
   Count(key, head, -1);
-  forgotten_.emplace_back(key);
-}
-
-void ChangeSet::CloseBlock() {
-  block_starts_.push_back(chunk_.size());
-  state().set_next_block(state().next_block() + 1);
-}
-
-absl::Status ChangeSet::SpoolBlocks() {
-  ASSIGN_OR_RETURN(const string_view kept, spool_.Keep(chunk_));
-  for (size_t i = 1; i < block_starts_.size(); ++i) {
-    blocks_.push_back(kept.substr(block_starts_[i - 1], block_starts_[i] - block_starts_[i - 1]));
-  }
-  block_starts_ = {0};
-  block_bytes_ += kept.size();
-  return absl::OkStatus();
+  heads_.Forget(key);
 }
 
 absl::Status ChangeSet::Finish() {
@@ -141,35 +121,9 @@ absl::Status ChangeSet::Finish() {
                    "the warehouse may have later ones; run dimkey resume with --highest ",
                    spec_->name(), "=KEY or --gap N");
   }
-  if (chunk_.size() > block_starts_.back()) CloseBlock();
-  std::sort(forgotten_.begin(), forgotten_.end());
-  return SpoolBlocks();
-}
-
-absl::Status ChangeSet::GenerateHeads(SortedEdits::Sink sink) const {
-  const std::string prefix = keys::Heads(spec_->stored.id());
-  std::string key = prefix;
-  const auto edit = [&](string_view own, std::optional<string_view> head) {
-    key.resize(prefix.size());
-    Append(key, own);
-    return sink(key, head);
-  };
-  const std::vector<uint32_t> sorted =
-      SortedByKey(heads_.size(), [&](size_t i) { return heads_[i].key(); });
-  auto forgotten = forgotten_.begin();
-  for (size_t i = 0; i < sorted.size(); ++i) {
-    if (i + 64 < sorted.size()) {
-      __builtin_prefetch(&heads_[sorted[i + 64]]);
-      heads_[sorted[i + 32]].Prefetch();
-    }
-    const Entry entry = heads_[sorted[i]];
-    for (; forgotten != forgotten_.end() && *forgotten <= entry.key(); ++forgotten) {
-      if (*forgotten != entry.key()) RETURN_IF_ERROR(edit(*forgotten, std::nullopt));
-    }
-    RETURN_IF_ERROR(edit(entry.key(), entry.head().bytes()));
-  }
-  for (; forgotten != forgotten_.end(); ++forgotten)
-    RETURN_IF_ERROR(edit(*forgotten, std::nullopt));
+  heads_.Finish();
+  ASSIGN_OR_RETURN(const uint64_t next_block, blocks_.Finish());
+  state().set_next_block(next_block);
   return absl::OkStatus();
 }
 
@@ -185,17 +139,8 @@ void ChangeSet::AddTo(Transaction& transaction) const {
     transaction.edits.push_back({Family::kLog, keys::Snapshots(id) + undone, std::nullopt});
     transaction.edits.push_back({Family::kLog, keys::Undone(id) + undone, ""});
   }
-  if (heads_.empty() && forgotten_.empty()) return;
-  transaction.bulk.push_back({Family::kLog, block_bytes_, [this, id](SortedEdits::Sink sink) {
-                                uint64_t number = commit_.first_block();
-                                for (const string_view block : blocks_) {
-                                  RETURN_IF_ERROR(
-                                      sink(keys::Blocks(id) + keys::Number(number++), block));
-                                }
-                                return absl::OkStatus();
-                              }});
-  transaction.bulk.push_back({Family::kKeyed, head_bytes_,
-                              [this](SortedEdits::Sink sink) { return GenerateHeads(sink); }});
+  blocks_.AddTo(transaction);
+  heads_.AddTo(id, transaction);
 }
 
 }  // namespace dimkey

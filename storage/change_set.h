@@ -1,17 +1,16 @@
 // A dimension's next revision, worked out but not yet durable.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <vector>
 
-#include "storage/database.h"
-#include "storage/format.h"
-#include "storage/key_index.h"
-#include "storage/spool.h"
+#include "storage/block_writer.h"
+#include "storage/head_list.h"
 #include "storage/view.h"
 
 namespace dimkey {
+
+inline constexpr int kRestatementsInPage = 1000;
 
 // Each member is put at most once. REQUIRES: the dimension's writer is held throughout.
 class ChangeSet {
@@ -27,6 +26,10 @@ class ChangeSet {
   const disk::Commit& commit() const { return commit_; }
   disk::DimensionState& state() { return *commit_.mutable_state(); }
   v1::LoadCounts& counts() { return *commit_.mutable_load()->mutable_counts(); }
+
+  // Saves copying, for a load of `rows` with `key_bytes` that will be committed with nothing else.
+  // REQUIRES: no put yet.
+  void Expect(size_t rows, size_t key_bytes);
 
   SurrogateKey NewKey() {
     state().set_highest_key(state().highest_key() + 1);
@@ -48,41 +51,25 @@ class ChangeSet {
 
   // REQUIRES, from here on: Finish.
   void AddTo(Transaction& transaction) const;
-  // Numbered from commit().first_block().
-  const std::vector<string_view>& blocks() const { return blocks_; }
-  const std::vector<Entry>& heads() const { return heads_; }
-  size_t head_bytes() const { return head_bytes_; }
-  bool forgets() const { return !forgotten_.empty(); }
-  bool Forgets(string_view key) const {
-    return std::binary_search(forgotten_.begin(), forgotten_.end(), key);
-  }
+  const HeadList& heads() const { return heads_; }
+  // The first records that restate anything: those of a report's page, and one more.
+  const std::vector<std::pair<Location, std::string>>& restating() const { return restating_; }
 
  private:
   absl::Status AddRecord(Head old, const Member& member, Fingerprint fingerprint);
-  void CloseBlock();
-  absl::Status SpoolBlocks();
   void Count(string_view key, Head head, int sign);
-  absl::Status GenerateHeads(SortedEdits::Sink sink) const;
 
+  const Database& database_;
   std::shared_ptr<const DimensionSpec> spec_;
   const SurrogateKey highest_before_;
   disk::Commit commit_;
   Arena arena_;
   Record record_;
-  RecordEncoder encoder_;
-
-  Spool spool_;
-  std::string chunk_;  // Blocks not yet spooled, the open one last.
-  std::vector<size_t> block_starts_ = {0};
-  std::vector<string_view> blocks_;
-  size_t block_bytes_ = 0;
-
-  std::deque<Pages> head_pages_;
-  std::span<char> head_room_;  // What is left of the last.
   std::string head_;
-  std::vector<Entry> heads_;
-  size_t head_bytes_ = 0;
-  std::vector<std::string> forgotten_;
+  BlockWriter blocks_;
+  HeadList heads_;
+  std::vector<std::pair<Location, std::string>> restating_;
+  size_t restatements_ = 0;  // In those.
 };
 
 // `row` as an input would have it today: without the attributes that the schema has left out.

@@ -1,36 +1,19 @@
 #include "storage/database.h"
 
-#include <rocksdb/sst_file_writer.h>
 #include <rocksdb/version.h>
 
 #include <algorithm>
 #include <atomic>
 #include <future>
 
-#include "absl/cleanup/cleanup.h"
 #include "storage/database_handles.h"
 #include "storage/replica/replica.h"
+#include "storage/table_file.h"
 
 namespace dimkey {
 namespace {
 
-// From about this size, building table files and ingesting them beats the log and the memtable.
-constexpr size_t kIngestBytes = size_t{2} << 20;
 constexpr uint64_t kSpareDiskBytes = uint64_t{128} << 20;
-
-// Writes the table file `path`.
-absl::Status WriteTable(const rocksdb::Options& options, const std::string& path,
-                        const SortedEdits& edits) {
-  // By default the writer evicts what it wrote, and the next reads would go to the disk.
-  rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
-                                /*invalidate_page_cache=*/false);
-  RETURN_IF_ERROR(FromRocks(writer.Open(path)));
-  RETURN_IF_ERROR(edits.generate([&](string_view key, std::optional<string_view> value) {
-    return FromRocks(value ? writer.Put(ToSlice(key), ToSlice(*value))
-                           : writer.Delete(ToSlice(key)));
-  }));
-  return FromRocks(writer.Finish());  // Syncs.
-}
 
 // The transaction's edits, with the small ones sorted into one more run for each family.
 std::vector<SortedEdits> AllSorted(const Transaction& transaction) {
@@ -95,14 +78,19 @@ absl::Status Database::Apply(const Transaction& transaction) {
   size_t bytes = 0;
   for (const SortedEdits& edits : transaction.bulk) bytes += edits.bytes;
   RETURN_IF_ERROR(PrepareToWrite(bytes));
-  const bool ingest = bytes >= kIngestBytes && !transaction.through_log;
+  const bool ingest =
+      !transaction.tables.empty() || (bytes >= kIngestBytes && !transaction.through_log);
   return ingest ? Ingest(transaction) : WriteToLog(transaction);
 }
 
-absl::Status Database::PrepareToWrite(size_t bytes) {
+absl::Status Database::CheckRoom(size_t bytes) const {
   uint64_t free_bytes = 0;
   RETURN_IF_ERROR(FromRocks(handles_->env->GetFreeSpace(handles_->path, &free_bytes)));
-  if (free_bytes < handles_->spare_bytes + bytes) return DiskFull();
+  return free_bytes < handles_->spare_bytes + bytes ? DiskFull() : absl::OkStatus();
+}
+
+absl::Status Database::PrepareToWrite(size_t bytes) {
+  RETURN_IF_ERROR(CheckRoom(bytes));
   return ReopenIfStopped();
 }
 
@@ -169,38 +157,37 @@ absl::Status Database::WriteToLog(const Transaction& transaction) {
 
 absl::Status Database::Ingest(const Transaction& transaction) {
   const std::shared_ptr<Rocks> rocks = handles_->Current();
-  std::vector<rocksdb::IngestExternalFileArg> files(2);
-  const absl::Cleanup remove_files = [&] {
-    std::error_code ignored;  // RocksDB has moved them, unless it failed.
-    for (const auto& family : files) {
-      for (const std::string& path : family.external_files) std::filesystem::remove(path, ignored);
-    }
-  };
   const std::vector<SortedEdits> runs = AllSorted(transaction);
-  const auto write_family = [&](Family family) {
-    rocksdb::IngestExternalFileArg& own = files[static_cast<size_t>(family)];
-    own.column_family = (*rocks)[family];
+  std::vector<TableFile*> tables = transaction.tables;
+  std::vector<std::unique_ptr<TableFile>> made;
+  std::vector<std::future<absl::Status>> writes;
+  writes.reserve(tables.size() + runs.size());
+  for (TableFile* table : tables)
+    writes.push_back(std::async(std::launch::async, &TableFile::Finish, table));
+  for (const SortedEdits& run : runs) {
+    ASSIGN_OR_RETURN(made.emplace_back(), TableFile::Create(*this, run.family));
+    tables.push_back(made.back().get());
+    writes.push_back(std::async(std::launch::async, [&run, table = tables.back()] {
+      RETURN_IF_ERROR(table->Add(run));
+      return table->Finish();
+    }));
+  }
+  for (std::future<absl::Status>& write : writes) RETURN_IF_ERROR(write.get());
+
+  std::vector<rocksdb::IngestExternalFileArg> files(2);
+  for (const TableFile* table : tables) {
+    rocksdb::IngestExternalFileArg& own = files[static_cast<size_t>(table->family())];
+    own.external_files.push_back(table->path());
+    own.column_family = (*rocks)[table->family()];
     own.options.move_files = true;
     // Hiding a new file from open snapshots makes RocksDB rewrite it later. Readers reach blocks
     // only through heads and the revision that they hold, so those need no hiding. But what a
     // replica fetches may also replace blocks.
-    own.options.snapshot_consistency = family == Family::kKeyed || replica_ != nullptr;
+    own.options.snapshot_consistency = table->family() == Family::kKeyed || replica_ != nullptr;
 #if ROCKSDB_MAJOR < 8  // Later releases never alter a file that they ingest.
     own.options.write_global_seqno = false;
 #endif
-    const rocksdb::Options options = rocks->db().GetOptions(own.column_family);
-    for (const SortedEdits& run : runs) {
-      if (run.family != family) continue;
-      own.external_files.push_back(scratch_ / absl::StrCat(handles_->next_file++, ".sst"));
-      RETURN_IF_ERROR(WriteTable(options, own.external_files.back(), run));
-    }
-    return absl::OkStatus();
-  };
-  std::future<absl::Status> log = std::async(std::launch::async, write_family, Family::kLog);
-  absl::Status written = write_family(Family::kKeyed);
-  written.Update(log.get());
-  RETURN_IF_ERROR(written);
-
+  }
   std::erase_if(files, [](const auto& family) { return family.external_files.empty(); });
   RETURN_IF_ERROR(rocks->Flush());  // So that other writers wait only for what they add meanwhile.
   const std::unique_lock gate(handles_->gate);

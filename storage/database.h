@@ -21,6 +21,7 @@ class Env;
 namespace dimkey {
 
 class Replica;
+class TableFile;
 
 enum class Family : uint8_t {
   kLog,    // Written in key order, and read in ranges or where a key is known to be.
@@ -52,6 +53,8 @@ struct Transaction {
   std::vector<SortedEdits> bulk;
   // Lifts that rule, and hides the whole transaction from open snapshots, at a cost if it is large.
   bool through_log = false;
+  // More such edits, in files that the commit finishes. Not with that, nor for a replica.
+  std::vector<TableFile*> tables;
 };
 
 // All the keys of a family that start with `prefix`.
@@ -63,6 +66,9 @@ struct KeyRange {
 class Database {
  public:
   class Reader;
+
+  // From about this size, building table files and ingesting them beats the log and the memtable.
+  static constexpr size_t kIngestBytes = size_t{2} << 20;
 
   // Creates the database if `path` has none. DATA_LOSS if it lacks a commit that it once had.
   // REQUIRES: no other process has it open.
@@ -99,9 +105,11 @@ class Database {
 
  private:
   friend class BackupSeries;
+  friend class TableFile;
   struct Handles;
 
   Database(std::unique_ptr<Handles> handles, std::filesystem::path scratch);
+  absl::Status CheckRoom(size_t bytes) const;
   absl::Status PrepareToWrite(size_t bytes);
   absl::Status ReopenIfStopped();
   absl::Status Doubting(const Transaction& transaction, absl::Status failure);

@@ -58,6 +58,7 @@ absl::Status Database::Reader::GetMany(Family family, string_view prefix,
   std::vector<rocksdb::PinnableSlice> values(keys.size());
   std::vector<rocksdb::Status> statuses(keys.size());
   auto [rocks, options] = Access(*this);
+  options.fill_cache = family == Family::kKeyed;
   rocks->db().MultiGet(options, (*rocks)[family], keys.size(), slices.data(), values.data(),
                        statuses.data());
   for (size_t i = 0; i < keys.size(); ++i) {

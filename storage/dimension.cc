@@ -195,11 +195,10 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
   IndexUpdate update;
   if (!index_) return update;
   const disk::DimensionState& next = changes.commit().state();
-  const std::vector<Entry>& heads = changes.heads();
-  // Publishing in place stops readers for as long as it takes, so it is for the smaller commits.
-  const bool small = heads.size() <= std::max<size_t>(kParallelHeads, next.heads() / 4);
-  if (small && !changes.forgets() && index_->HasRoom(next.heads(), changes.head_bytes()) &&
-      Reserve(index_->bytes() + changes.head_bytes())) {
+  const HeadList& list = changes.heads();
+  const std::vector<Entry>& heads = list.entries();
+  if (heads.size() <= KeyIndex::MostInPlace(next.heads()) && !list.forgets() &&
+      index_->HasRoom(next.heads(), list.bytes()) && Reserve(index_->bytes() + list.bytes())) {
     update.staged.reserve(heads.size());
     for (const Entry entry : heads)
       update.staged.push_back(index_->Stage(entry.key(), entry.head()));
@@ -207,7 +206,7 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
   }
   update.replace = true;
   if (!Reserve(KeyIndex::BytesFor(next.heads(), next.head_bytes()))) return update;
-  update.fresh = std::make_unique<KeyIndex>(next.heads(), next.head_bytes());
+  update.fresh = std::make_unique<KeyIndex>(next.heads(), next.head_bytes(), list.arena());
   absl::Status filled;
   {
     IndexFiller fill(*update.fresh);
@@ -221,7 +220,7 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
       Head found[View::kBatch];
       update.fresh->Find(keys, found);
       for (size_t i = 0; i < keys.size(); ++i) {
-        if (!found[i] && !changes.Forgets(keys[i])) filled.Update(fill(keys[i], old[i]));
+        if (!found[i] && !list.Forgets(keys[i])) filled.Update(fill(keys[i], old[i]));
       }
       keys.clear();
       old.clear();
@@ -280,7 +279,7 @@ absl::Status Dimension::Commit(std::span<const std::pair<Writer*, const ChangeSe
       const std::unique_lock lock(dimension.mutex_);
       dimension.pinned_ = dimension.database_.Snapshot();
     }
-    const bool large = change_set->heads().size() >= kParallelHeads;
+    const bool large = change_set->heads().entries().size() >= kParallelHeads;
     updates.push_back(std::async(large ? std::launch::async : std::launch::deferred,
                                  &Dimension::PrepareIndex, &dimension, std::cref(*change_set)));
   }
@@ -312,7 +311,7 @@ Dimension::IndexUpdate Dimension::FollowInIndex(const Transaction& transaction,
                                                 const std::shared_ptr<const DimensionState>& next) {
   if (!index_) return {};
   const std::string prefix = keys::Heads(id_);
-  const size_t most = std::max<size_t>(kParallelHeads, next->stored.heads() / 4);
+  const size_t most = KeyIndex::MostInPlace(next->stored.heads());
   IndexUpdate update;
   absl::Status in_place;
   for (const SortedEdits& edits : transaction.bulk) {

@@ -13,17 +13,18 @@ size_t SlotsFor(size_t count) { return std::bit_ceil(count + count / 2 + 64); }
 
 }  // namespace
 
-KeyIndex::KeyIndex(size_t count, size_t bytes)
+KeyIndex::KeyIndex(size_t count, size_t bytes, std::shared_ptr<Pages> arena)
     : seed_(RandomSeed()),
       mask_(SlotsFor(count) - 1),
-      capacity_(bytes + bytes / 2 + 65536),
+      capacity_(CapacityFor(bytes)),
       slot_pages_((mask_ + 1) * sizeof(uint64_t)),
-      arena_pages_(capacity_),
+      arena_pages_(arena && arena->size() >= capacity_ ? std::move(arena)
+                                                       : std::make_shared<Pages>(capacity_)),
       slots_(slot_pages_.As<uint64_t>()),
-      arena_(arena_pages_.As<char>()) {}
+      arena_(arena_pages_->As<char>()) {}
 
 size_t KeyIndex::BytesFor(size_t count, size_t bytes) {
-  return SlotsFor(count) * sizeof(uint64_t) + bytes + 1;
+  return SlotsFor(count) * sizeof(uint64_t) + bytes + kFirstOffset;
 }
 
 bool KeyIndex::HasRoom(size_t count, size_t more_bytes) const {
@@ -61,6 +62,10 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
 
 KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
   const Staged staged{Hash64(key, seed_), used_};
+  if (key.data() == arena_ + used_ + 2) {
+    used_ += Entry::SizeOf(key, head);
+    return staged;
+  }
   const auto size = static_cast<uint16_t>(key.size());
   for (const string_view part : {BytesOf(size), key, head.bytes()}) {
     CopyBytes(part, arena_ + used_);

@@ -1,6 +1,7 @@
 // A dimension's heads in memory, by normalised key.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ class Entry {
   }
   static size_t SizeOf(string_view key, Head head) { return 2 + key.size() + head.bytes().size(); }
 
+  const char* data() const { return bytes_; }
   string_view key() const { return {bytes_ + 2, LoadAs<uint16_t>(bytes_)}; }
   Head head() const { return Head(bytes_ + 2 + key().size()); }
   void Prefetch() const {
@@ -47,19 +49,30 @@ class KeyIndex {
     uint64_t offset;
   };
 
-  // Has room for `count` entries of `bytes` in all, and for growth.
-  KeyIndex(size_t count, size_t bytes);
+  // Of the first entry in an arena, since a slot with no offset is empty.
+  static constexpr size_t kFirstOffset = 1;
+
+  // Has room for `count` entries of `bytes` in all, and for growth. Takes `arena` for its own, if
+  // that is large enough.
+  KeyIndex(size_t count, size_t bytes, std::shared_ptr<Pages> arena = nullptr);
+  static size_t CapacityFor(size_t bytes) { return bytes + bytes / 2 + 65536; }
 
   // The memory that such an index takes when it is new.
   static size_t BytesFor(size_t count, size_t bytes);
   size_t bytes() const { return (mask_ + 1) * sizeof(uint64_t) + used_; }
 
+  // Publishing in place stops readers for as long as it takes, so a larger commit to a dimension of
+  // `count` entries gets a new index.
+  static size_t MostInPlace(size_t count) { return std::max<size_t>(10'000, count / 4); }
   // Whether it can grow to `count` entries, taking `more_bytes` of new and replaced ones.
   bool HasRoom(size_t count, size_t more_bytes) const;
 
   // Sets heads[i] to the head of keys[i], or to none. With `whole`, the caller will read more of
   // each than a lookup does. REQUIRES: at most kProbeBatch keys.
   void Find(std::span<const string_view> keys, Head* heads, bool whole = false) const;
+
+  // Starts on a Find that will follow other work.
+  void Prefetch(string_view key) const { __builtin_prefetch(&slots_[Hash64(key, seed_) & mask_]); }
 
   // Differs from that of every other index.
   uint64_t identity() const { return seed_; }
@@ -107,7 +120,8 @@ class KeyIndex {
     return absl::OkStatus();
   }
 
-  // Copies an entry in, where no reader finds it yet. REQUIRES: room.
+  // Copies an entry in, where no reader finds it yet, unless it is the arena's next already.
+  // REQUIRES: room.
   Staged Stage(string_view key, Head head);
   // Makes staged entries visible, each in place of any with its key.
   void Publish(std::span<const Staged> staged);
@@ -133,10 +147,10 @@ class KeyIndex {
   const size_t mask_;
   const size_t capacity_;
   Pages slot_pages_;
-  Pages arena_pages_;
+  const std::shared_ptr<Pages> arena_pages_;
   uint64_t* const slots_;
   char* const arena_;
-  size_t used_ = 1;
+  size_t used_ = kFirstOffset;
 };
 
 }  // namespace dimkey

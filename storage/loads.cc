@@ -11,7 +11,7 @@
 namespace dimkey {
 namespace {
 
-constexpr int kPageSize = 1000;
+constexpr int kLoadsInPage = 1000;
 
 // Collects one page of restatements from records. A page token is "location:index in the record".
 template <typename Message>
@@ -23,7 +23,7 @@ class RestatementPage {
   absl::StatusOr<bool> Add(Location location, const Record& record) {
     const std::vector<Restatement>& all = record.change.restatements;
     for (size_t i = std::exchange(skip_, 0); i < all.size(); ++i) {
-      if (out_.restatements_size() == kPageSize) {
+      if (out_.restatements_size() == kRestatementsInPage) {
         out_.set_next_page_token(absl::StrCat(location, ":", i));
         return false;
       }
@@ -167,16 +167,13 @@ absl::StatusOr<std::optional<v1::LoadReport>> RepeatedReport(const View& view,
 
 absl::StatusOr<v1::LoadReport> ReportOf(const ChangeSet& changes) {
   v1::LoadReport report = StartReport(changes.commit());
-  const auto wanted = report.load().counts().restatements();
   RestatementPage page(*changes.spec(), 0, report);
-  uint64_t number = changes.commit().first_block();
-  for (const string_view block : changes.blocks()) {
-    if (static_cast<uint64_t>(report.restatements_size()) == wanted) break;
-    ASSIGN_OR_RETURN(const bool more, MemberReader::VisitBlock(block, MakeLocation(number++, 0),
-                                                               [&](Location at, const Record& r) {
-                                                                 return page.Add(at, r);
-                                                               }));
-    if (!more) break;
+  Record record;
+  for (const auto& [location, encoded] : changes.restating()) {
+    size_t offset = 0;
+    ASSIGN_OR_RETURN(const string_view bytes, NextRecord(encoded, offset));
+    RETURN_IF_ERROR(DecodeRecord(bytes, record));
+    RETURN_IF_ERROR(page.Add(location, record).status());
   }
   return report;
 }
@@ -214,7 +211,7 @@ absl::Status ListLoads(const LoadHistory& history, const std::string& page_token
   return reader.ScanBack(Family::kLog, keys::Commits(history.owner), keys::Number(from),
                          [&](string_view key, string_view bytes) -> absl::StatusOr<bool> {
                            const uint64_t revision = keys::ToNumber(key);
-                           if (response.loads_size() == kPageSize) {
+                           if (response.loads_size() == kLoadsInPage) {
                              response.set_next_page_token(absl::StrCat(revision));
                              return false;
                            }

@@ -26,7 +26,7 @@ absl::Status MemberReader::Fetch(uint64_t number, CachedBlock& block) const {
 }
 
 absl::Status MemberReader::ReadRecord(Location location, Record& record) {
-  string_view bytes = prefetched_ ? prefetched_->Find(location) : "";
+  string_view bytes = prefetched_ ? prefetched_->Take(location) : "";
   if (bytes.empty()) {
     CachedBlock& block = SlotFor(BlockOf(location));
     if (block.number != BlockOf(location)) RETURN_IF_ERROR(Fetch(BlockOf(location), block));

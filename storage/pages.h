@@ -24,6 +24,7 @@ class Pages {
   Pages& operator=(const Pages&) = delete;
   ~Pages() { munmap(data_, size_); }
 
+  size_t size() const { return size_; }
   template <typename T>
   T* As() const {
     return static_cast<T*>(data_);

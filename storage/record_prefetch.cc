@@ -8,7 +8,7 @@
 namespace dimkey {
 namespace {
 
-constexpr size_t kRecordsInStep = 16;
+constexpr size_t kRecordsInStep = 32;
 // Starting a thread costs about one read from disk, or some dozens from the page cache.
 constexpr size_t kCachedReadsPerThread = 256;
 constexpr auto kDiskRead = std::chrono::microseconds(40);
@@ -19,50 +19,69 @@ constexpr size_t kMostPrefetchedBytes = size_t{32} << 20;
 
 RecordPrefetch::RecordPrefetch(const View& view, std::span<const Location> locations)
     : reader_(view.reader()), prefix_(keys::Blocks(view.id())) {
-  if (locations.size() < 2 * kRecordsInStep) return;
+  if (locations.size() < kRecordsInStep) return;
   records_.reserve(locations.size());
-  for (const Location location : locations) records_.emplace_back(location, "");
-  std::sort(records_.begin(), records_.end());
+  sorted_.reserve(locations.size());
+  for (const Location location : locations) {
+    sorted_.emplace_back(location, records_.size());
+    records_.emplace_back(location, "");
+  }
+  std::sort(sorted_.begin(), sorted_.end());
   while (helpers_.size() + 1 <
          std::min({UsableCores(), records_.size() / kCachedReadsPerThread, kMostReaders}))
     AddHelper();
 }
 
 void RecordPrefetch::AddHelper() {
-  helpers_.emplace_back([this, &worker = workers_.emplace_back()] {
-    while (Step(worker)) {
+  helpers_.emplace_back([this, &arena = arenas_.emplace_back()] {
+    while (Step(arena)) {
     }
   });
 }
 
-std::optional<int> RecordPrefetch::Step(Worker& worker) {
+// Asked for in order and together, a block costs half of what it does alone.
+std::optional<int> RecordPrefetch::Step(Arena& arena) {
   const size_t first = next_.fetch_add(kRecordsInStep);
-  if (first >= records_.size() || bytes_ > kMostPrefetchedBytes) return std::nullopt;
-  int reads = 0;
-  size_t copied = 0;
-  for (auto& [location, record] :
-       std::span(records_).subspan(first, std::min(kRecordsInStep, records_.size() - first))) {
-    if (worker.block_number != BlockOf(location)) {
-      ++reads;
-      const bool found =
-          reader_.Get(Family::kLog, prefix_ + keys::Number(BlockOf(location)), worker.block)
-              .value_or(false);
-      worker.block_number = found ? BlockOf(location) : 0;
-      if (!found) continue;
-    }
-    size_t offset = OffsetOf(location);
-    record = worker.records.Copy(NextRecord(worker.block, offset).value_or(""));
-    copied += record.size();
+  if (first >= sorted_.size() || bytes_ > kMostPrefetchedBytes) return std::nullopt;
+  const size_t end = std::min(first + kRecordsInStep, sorted_.size());
+  std::string numbers[kRecordsInStep];
+  string_view keys[kRecordsInStep];
+  size_t starts[kRecordsInStep + 1];
+  size_t blocks = 0;
+  for (size_t i = first; i < end; ++i) {
+    if (i > first && BlockOf(sorted_[i].first) == BlockOf(sorted_[i - 1].first)) continue;
+    keys[blocks] = numbers[blocks] = keys::Number(BlockOf(sorted_[i].first));
+    starts[blocks++] = i;
   }
+  starts[blocks] = end;
+  size_t copied = 0;
+  const auto copy = [&](size_t block, string_view bytes) {
+    for (size_t i = starts[block]; i < starts[block + 1]; ++i) {
+      size_t offset = OffsetOf(sorted_[i].first);
+      string_view& record = records_[sorted_[i].second].second;
+      record = arena.Copy(NextRecord(bytes, offset).value_or(""));
+      copied += record.size();
+    }
+  };
+  reader_.GetMany(Family::kLog, prefix_, {keys, blocks}, copy).IgnoreError();
   bytes_ += copied;
-  return reads;
+  return blocks;
+}
+
+string_view RecordPrefetch::Take(Location location) {
+  if (taken_ == records_.size() || records_[taken_].first != location) return "";
+  if (taken_ + 4 < records_.size()) {
+    const char* const soon = records_[taken_ + 4].second.data();
+    for (const int line : {0, 64, 128}) __builtin_prefetch(soon + line);
+  }
+  return records_[taken_++].second;
 }
 
 void RecordPrefetch::Finish() {
-  Worker& worker = workers_.emplace_back();
+  Arena& arena = arenas_.emplace_back();
   for (;;) {
     const auto start = std::chrono::steady_clock::now();
-    const std::optional<int> reads = Step(worker);
+    const std::optional<int> reads = Step(arena);
     if (!reads) break;
     // More threads than cores are added only while reads are slow.
     if (*reads < 4 || std::chrono::steady_clock::now() - start < *reads * kDiskRead) continue;
@@ -72,8 +91,6 @@ void RecordPrefetch::Finish() {
       AddHelper();
   }
   helpers_.clear();
-  by_location_.reserve(records_.size());
-  by_location_.insert(records_.begin(), records_.end());
 }
 
 }  // namespace dimkey

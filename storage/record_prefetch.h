@@ -6,7 +6,6 @@
 #include <thread>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "storage/view.h"
 
 namespace dimkey {
@@ -14,34 +13,27 @@ namespace dimkey {
 // A record that could not be read is left out, so the failure is met again when it is needed.
 class RecordPrefetch {
  public:
+  // `locations` are in the order in which they will be wanted.
   RecordPrefetch(const View& view, std::span<const Location> locations);
 
   // Helps with the reading until it is done.
   void Finish();
-  // Empty if the record is not here. REQUIRES: Finish.
-  string_view Find(Location location) const {
-    const auto found = by_location_.find(location);
-    return found != by_location_.end() ? found->second : "";
-  }
+  // Empty unless the record is the next in that order. REQUIRES: Finish.
+  string_view Take(Location location);
 
  private:
-  struct Worker {
-    uint64_t block_number = 0;
-    std::string block;
-    Arena records;
-  };
-
   // Reads the next few records. Returns how many blocks that took, or nothing at the end.
-  std::optional<int> Step(Worker& worker);
+  std::optional<int> Step(Arena& arena);
   void AddHelper();
 
   const Database::Reader reader_;
   const std::string prefix_;
-  std::vector<std::pair<Location, string_view>> records_;  // In order.
-  absl::flat_hash_map<Location, string_view> by_location_;
+  std::vector<std::pair<Location, string_view>> records_;
+  size_t taken_ = 0;
+  std::vector<std::pair<Location, uint32_t>> sorted_;  // With their places in records_.
   std::atomic<size_t> next_ = 0;
   std::atomic<size_t> bytes_ = 0;
-  std::deque<Worker> workers_;
+  std::deque<Arena> arenas_;
   std::vector<std::jthread> helpers_;
 };
 

@@ -2,49 +2,57 @@
 
 #include <algorithm>
 #include <bit>
-
-#include "storage/key_index.h"
+#include <numeric>
 
 namespace dimkey {
 namespace {
 
-// The row follows it, and then the key, unless the row starts with that.
+// The row follows it; then the key, unless the row starts with that; then any times of its own.
 struct StagedHeader {
   uint64_t number;
-  Micros time;
-  int64_t sequence;
-  Micros until;
   uint32_t row_size;
   uint16_t key_size;
   uint8_t kind;
-  bool key_in_row;
+  bool key_in_row : 1;
+  bool own_times : 1;
 };
 
 }  // namespace
 
-void StagedRows::Encode(const Staged& row, std::string& out) {
-  const bool key_in_row = SameBytes(absl::ClippedSubstr(row.row, 1, row.key.size()), row.key);
-  Append(out, BytesOf(StagedHeader{row.number, row.time, row.sequence, row.until,
-                                   static_cast<uint32_t>(row.row.size()),
-                                   static_cast<uint16_t>(row.key.size()), row.kind, key_in_row}));
+void StagedRows::Encode(const Staged& row, std::string& out) const {
+  const Times times{row.time, row.sequence, row.until};
+  const StagedHeader header{row.number,
+                            static_cast<uint32_t>(row.row.size()),
+                            static_cast<uint16_t>(row.key.size()),
+                            row.kind,
+                            SameBytes(absl::ClippedSubstr(row.row, 1, row.key.size()), row.key),
+                            times != usual_};
+  Append(out, BytesOf(header));
   Append(out, row.row);
-  if (!key_in_row) Append(out, row.key);
+  if (!header.key_in_row) Append(out, row.key);
+  if (header.own_times) Append(out, BytesOf(times));
 }
 
 StagedRows::Staged StagedRows::operator[](uint32_t index) const {
   const auto header = LoadAs<StagedHeader>(rows_[index]);
-  const char* row = rows_[index] + sizeof header;
+  const char* const row = rows_[index] + sizeof header;
+  const char* const end = row + header.row_size;
+  const Times times =
+      header.own_times ? LoadAs<Times>(end + (header.key_in_row ? 0 : header.key_size)) : usual_;
   return {header.number,
-          header.time,
-          header.sequence,
-          header.until,
+          times.time,
+          times.sequence,
+          times.until,
           static_cast<Observation::Kind>(header.kind),
-          {row + (header.key_in_row ? 1 : header.row_size), header.key_size},
+          {header.key_in_row ? row + 1 : end, header.key_size},
           {row, header.row_size}};
 }
 
 absl::Status StagedRows::Add(const Staged& row) {
   if (size() + 1 >= kNone) return Invalid("a load has too many rows");
+  if (size() == 0) usual_ = {row.time, row.sequence, row.until};
+  hashes_.push_back(Hash64(row.key, seed_));
+  key_bytes_ += row.key.size();
   chunk_offsets_.push_back(chunk_.size());
   Encode(row, chunk_);
   if (chunk_.size() < Spool::kChunkBytes) return absl::OkStatus();
@@ -67,44 +75,45 @@ void StagedRows::ReleaseBefore(uint32_t index) {
 void StagedRows::Replace(uint32_t index, const Staged& row) {
   std::string bytes;
   Encode(row, bytes);
+  if (!hashes_.empty()) hashes_[index] = Hash64(row.key, seed_);
   rows_[index] = replacements_.Copy(bytes).data();
 }
 
-size_t StagedRows::Locate(string_view key, uint64_t hash) const {
+template <typename Key>
+size_t StagedRows::Locate(uint64_t hash, Key key) const {
   const size_t mask = slots_.size() - 1;
   for (size_t at = hash & mask;; at = (at + 1) & mask) {
     const uint64_t slot = slots_[at];
     if (slot == 0) return at;
-    if ((slot ^ hash) >> 32 == 0 && (*this)[static_cast<uint32_t>(slot) - 1].key == key) return at;
+    if ((slot ^ hash) >> 32 == 0 && (*this)[static_cast<uint32_t>(slot) - 1].key == key())
+      return at;
   }
 }
 
 void StagedRows::Group() {
-  seed_ = RandomSeed();
-  slots_.assign(std::bit_ceil(rows_.size() + rows_.size() / 2 + 2), 0);
-  first_.resize(size());
-  next_.assign(size(), kNone);
-  constexpr uint32_t kBatch = 64;
-  uint64_t hashes[kBatch];
-  for (uint64_t start = 0; start < size(); start += kBatch) {
-    const auto end = static_cast<uint32_t>(std::min<uint64_t>(start + kBatch, size()));
-    for (uint32_t i = start; i < end; ++i) {
-      hashes[i - start] = Hash64((*this)[i].key, seed_);
-      __builtin_prefetch(&slots_[hashes[i - start] & (slots_.size() - 1)]);
-    }
-    for (uint32_t i = start; i < end; ++i) {
-      uint64_t& slot = slots_[Locate((*this)[i].key, hashes[i - start])];
+  const size_t count = std::bit_ceil(rows_.size() + rows_.size() / 2 + 2);
+  slots_ = {slot_pages_.emplace(count * sizeof(uint64_t)).As<uint64_t>(), count};
+  constexpr size_t kAhead = 32;
+  for (uint32_t i = 0; i < size(); ++i, hashes_.pop_front()) {
+    if (hashes_.size() > kAhead) __builtin_prefetch(&slots_[hashes_[kAhead] & (count - 1)]);
+    const uint64_t hash = hashes_.front();
+    uint64_t& slot = slots_[Locate(hash, [&] { return (*this)[i].key; })];
+    if (slot != 0) {
+      if (!has_groups()) {
+        first_.resize(size());
+        std::iota(first_.begin(), first_.end(), 0);
+        next_.assign(size(), kNone);
+      }
       const uint32_t latest = static_cast<uint32_t>(slot) - 1;
-      first_[i] = slot == 0 ? i : first_[latest];
-      if (slot != 0) next_[latest] = i;
-      has_groups_ |= slot != 0;
-      slot = (hashes[i - start] >> 32 << 32) | (i + 1);
+      first_[i] = first_[latest];
+      next_[latest] = i;
     }
+    slot = (hash >> 32 << 32) | (i + 1);
   }
 }
 
 bool StagedRows::Contains(string_view key) const {
-  return slots_[Locate(key, Hash64(key, seed_))] != 0;
+  return slots_[Locate(Hash64(key, seed_), [&] { return key; })] != 0;
 }
 
 }  // namespace dimkey

@@ -35,25 +35,30 @@ absl::Status UnchangedRows::Sift(View& view, std::span<const InputRow> rows,
   for (size_t i = 0; i < rows.size(); ++i) keys[i] = rows[i].key;
   index->Find({keys, rows.size()}, heads, /*whole=*/true);
   const Micros latest = at_ == kUndated ? view.stored().clock() : at_;
-  Stub stubs[View::kBatch];
+  Stubs stubs{.staged_before = staged, .first_number = rows.empty() ? 0 : rows[0].number};
+  Location locations[View::kBatch];
   size_t count = 0;
+  bool consecutive = true;
   for (size_t i = 0; i < rows.size(); ++i) {
-    if (heads[i] && rows[i].kind == Observation::kValues &&
-        heads[i].fingerprint() == fingerprints[i] && heads[i].last_time() <= latest) {
-      const uint32_t entry = index->NumberOf(keys[i], heads[i]);
-      taken[i] = marks_->Set(entry);
-      if (taken[i]) stubs[count++] = {heads[i].location(), rows[i].number, staged, entry};
-    }
-    if (!taken[i] && rows[i].is_staged) ++staged;
+    taken[i] = heads[i] && rows[i].kind == Observation::kValues &&
+               heads[i].fingerprint() == fingerprints[i] && heads[i].last_time() <= latest &&
+               marks_->Set(index->NumberOf(keys[i], heads[i]));
+    if (taken[i]) locations[count++] = heads[i].location();
+    if (taken[i] || rows[i].is_staged) (taken[i] ? stubs.taken : stubs.staged)[i] = true;
+    consecutive &= rows[i].number == stubs.first_number + i;
   }
-  if (count > 0) stubs_.emplace_back(stubs, stubs + count);
+  if (count == 0) return absl::OkStatus();
+  stubs.locations.assign(locations, locations + count);
+  for (size_t i = 0; !consecutive && i < rows.size(); ++i) stubs.numbers.push_back(rows[i].number);
+  stubs_.push_back(std::move(stubs));
   size_ += count;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<uint32_t>> UnchangedRows::MarkStaged(View& view,
+absl::StatusOr<std::vector<Location>> UnchangedRows::MarkStaged(View& view,
                                                                 const StagedRows& rows) {
   std::vector<uint32_t> entries;
+  std::vector<Location> contested;
   string_view keys[View::kBatch];
   Head heads[View::kBatch];
   for (uint64_t start = 0; start < rows.size(); start += View::kBatch) {
@@ -64,12 +69,10 @@ absl::StatusOr<std::vector<uint32_t>> UnchangedRows::MarkStaged(View& view,
       if (heads[i] && heads[i].is_alias()) {
         ASSIGN_OR_RETURN(heads[i], view.FindMember(keys[i]));
       }
-      if (heads[i]) entries.push_back(view.index()->NumberOf(keys[i], heads[i]));
+      if (!heads[i]) continue;
+      entries.push_back(view.index()->NumberOf(keys[i], heads[i]));
+      if (marks_->Has(entries.back())) contested.push_back(heads[i].location());
     }
-  }
-  std::vector<uint32_t> contested;
-  for (const uint32_t entry : entries) {
-    if (marks_->Has(entry)) contested.push_back(entry);
   }
   for (const uint32_t entry : entries) marks_->Set(entry);
   std::sort(contested.begin(), contested.end());
@@ -88,7 +91,7 @@ absl::Status UnchangedRows::CheckNoErase(const View& view) const {
   return absl::OkStatus();
 }
 
-absl::Status UnchangedRows::Restore(const View& view, const std::vector<uint32_t>* only,
+absl::Status UnchangedRows::Restore(const View& view, const std::vector<Location>* only,
                                     std::unique_ptr<StagedRows>& rows) {
   auto merged = std::make_unique<StagedRows>(rows->scratch());
   Arena arena;
@@ -99,14 +102,20 @@ absl::Status UnchangedRows::Restore(const View& view, const std::vector<uint32_t
     for (; next < end; ++next) RETURN_IF_ERROR(merged->Add((*rows)[next]));
     return absl::OkStatus();
   };
-  for (const std::vector<Stub>& stubs : stubs_) {
-    for (const Stub& stub : stubs) {
-      if (only != nullptr && !std::binary_search(only->begin(), only->end(), stub.entry)) continue;
-      RETURN_IF_ERROR(copy_until(stub.staged_before));
+  for (const Stubs& stubs : stubs_) {
+    uint32_t staged_before = stubs.staged_before;
+    auto locations = stubs.locations.begin();
+    for (size_t i = 0; i < View::kBatch; ++i) {
+      staged_before += stubs.staged[i] ? 1 : 0;
+      if (!stubs.taken[i]) continue;
+      const Location location = *locations++;
+      if (only != nullptr && !std::binary_search(only->begin(), only->end(), location)) continue;
+      RETURN_IF_ERROR(copy_until(staged_before));
       arena.Clear();
-      RETURN_IF_ERROR(members.ReadRecord(stub.location, record));
+      RETURN_IF_ERROR(members.ReadRecord(location, record));
+      const uint64_t number = stubs.numbers.empty() ? stubs.first_number + i : stubs.numbers[i];
       RETURN_IF_ERROR(
-          merged->Add({stub.number, at_, kNoSequence, kEndOfTime, Observation::kValues, record.key,
+          merged->Add({number, at_, kNoSequence, kEndOfTime, Observation::kValues, record.key,
                        WithoutDropped(view.spec(), record.known.observed, arena)}));
       --size_;
     }
@@ -126,7 +135,7 @@ absl::Status UnchangedRows::Settle(View& view, bool all, std::unique_ptr<StagedR
   }
   if (index != nullptr && view.stored().heads() > 0 && (size_ > 0 || snapshot_)) {
     if (!marks_) marks_ = std::make_unique<KeyIndex::Marks>(*index);
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> contested, MarkStaged(view, *rows));
+    ASSIGN_OR_RETURN(const std::vector<Location> contested, MarkStaged(view, *rows));
     if (!contested.empty()) RETURN_IF_ERROR(Restore(view, &contested, rows));
   }
   stubs_ = {};

@@ -5,6 +5,7 @@
 // read back from that record and staged after all.
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <vector>
 
@@ -38,17 +39,20 @@ class UnchangedRows {
   const KeyIndex::Marks* present() const { return snapshot_ ? marks_.get() : nullptr; }
 
  private:
-  struct Stub {
-    Location location;
-    uint64_t number;
-    uint32_t staged_before;
-    uint32_t entry;
+  // Those of one call of Sift.
+  struct Stubs {
+    uint32_t staged_before = 0;
+    std::bitset<View::kBatch> taken;
+    std::bitset<View::kBatch> staged;
+    std::vector<Location> locations;
+    uint64_t first_number = 0;
+    std::vector<uint64_t> numbers;  // Of all the rows, unless they count up from the first.
   };
 
-  // Marks the members of the staged rows. Returns those that a stub had marked, in order.
-  absl::StatusOr<std::vector<uint32_t>> MarkStaged(View& view, const StagedRows& rows);
+  // Marks the members of the staged rows. Returns the sorted records of those that a stub had.
+  absl::StatusOr<std::vector<Location>> MarkStaged(View& view, const StagedRows& rows);
   absl::Status CheckNoErase(const View& view) const;
-  absl::Status Restore(const View& view, const std::vector<uint32_t>* only,
+  absl::Status Restore(const View& view, const std::vector<Location>* only,
                        std::unique_ptr<StagedRows>& rows);
 
   const Micros at_;
@@ -58,7 +62,7 @@ class UnchangedRows {
   uint64_t revision_ = 0;
   uint64_t index_ = 0;
   std::unique_ptr<KeyIndex::Marks> marks_;
-  std::vector<std::vector<Stub>> stubs_;
+  std::vector<Stubs> stubs_;
   uint64_t size_ = 0;
 };
 

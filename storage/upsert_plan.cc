@@ -1,6 +1,7 @@
 #include "storage/upsert_plan.h"
 
 #include <algorithm>
+#include <future>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/display.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr int kSamplesOfEachKind = 5;
 // Their records are read together.
-constexpr size_t kMergedAtOnce = 4096;
+constexpr size_t kMergedAtOnce = 8192;
 
 std::string DescribeDifference(const DimensionSpec& spec, Row before, Row after) {
   std::string text;
@@ -44,6 +45,10 @@ class UpsertPlanner {
         live_(unchanged.size()) {}
 
   absl::Status MergeRows() {
+    if (present_ != nullptr && rows_.size() >= kMergedAtOnce &&
+        heads_met_ < view_.stored().heads()) {
+      missing_ = std::async(std::launch::async, [this] { return FindMissing(); });
+    }
     // A snapshot without marks needs its rows' keys again, to tell who is missing.
     const bool used_once = !rows_.has_groups() &&
                            (!rules_.snapshot || present_ != nullptr || view_.stored().heads() == 0);
@@ -53,7 +58,10 @@ class UpsertPlanner {
       ASSIGN_OR_RETURN(std::unique_ptr<Window> next, FindWindow(window->end));
       const auto& rows = window->to_merge;
       for (size_t i = 0; i < rows.size(); ++i) {
-        if (i + 4 < rows.size()) __builtin_prefetch(rows[i + 4].second.data());
+        if (i + 4 < rows.size()) {
+          __builtin_prefetch(rows[i + 4].second.data());
+          rows_.Prefetch(rows[i + 4].first);
+        }
         RETURN_IF_ERROR(MergeRow(rows[i].first, rows[i].second));
       }
       if (used_once) rows_.ReleaseBefore(window->end);
@@ -64,32 +72,14 @@ class UpsertPlanner {
 
   // For a snapshot: the members that it lacks.
   absl::Status MergeMissing() {
-    const SnapshotRule& snapshot = *rules_.snapshot;
     if (heads_met_ == view_.stored().heads()) return absl::OkStatus();
-    std::vector<std::pair<Location, std::string>> missing;
-    const auto consider = [&](string_view key, Head head) {
-      if (head.is_alias() || keys::IsSpecialMember(key)) return absl::OkStatus();
-      // One that is not live, and has nothing later, is absent already.
-      const bool settled = head.last_time() <= snapshot.time && !snapshot.redates_undated() &&
-                           head.At(snapshot.time, false).miss != v1::MISS_REASON_UNSPECIFIED;
-      if (!settled && (present_ != nullptr || !rows_.Contains(key)))
-        missing.emplace_back(head.location(), key);
-      return absl::OkStatus();
-    };
-    RETURN_IF_ERROR(present_ != nullptr ? view_.index()->ForEach(consider, present_)
-                                        : view_.ForEachHead(consider));
-    // The order of blocks is quick to read, and numbers any new keys alike with or without an
-    // index.
-    std::sort(missing.begin(), missing.end());
-    std::vector<Location> locations;
-    for (size_t i = 0; i < missing.size(); ++i) {
+    ASSIGN_OR_RETURN(Missing missing, missing_.valid() ? missing_.get() : FindMissing());
+    for (size_t i = 0; i < missing.members.size(); ++i) {
       if (i % kMergedAtOnce == 0) {
-        locations.clear();
-        for (size_t j = i; j < std::min(i + kMergedAtOnce, missing.size()); ++j)
-          locations.push_back(missing[j].first);
-        members_.Use(std::make_unique<RecordPrefetch>(view_, locations));
+        members_.Use(std::move(missing.records));
+        missing.Prefetch(view_, i + kMergedAtOnce);
       }
-      const std::string& key = missing[i].second;
+      const std::string& key = missing.members[i].second;
       view_.Release();
       ASSIGN_OR_RETURN(const Head head, view_.Find(key));
       RETURN_IF_ERROR(Load(head, StagedRows::kNone));
@@ -111,6 +101,40 @@ class UpsertPlanner {
     Arena heads;  // Unless the index has them.
     std::unique_ptr<RecordPrefetch> records;
   };
+
+  struct Missing {
+    void Prefetch(const View& view, size_t first) {
+      std::vector<Location> locations;
+      for (size_t i = first; i < std::min(first + kMergedAtOnce, members.size()); ++i)
+        locations.push_back(members[i].first);
+      records = std::make_unique<RecordPrefetch>(view, locations);
+    }
+
+    std::vector<std::pair<Location, std::string>> members;
+    std::unique_ptr<RecordPrefetch> records;
+  };
+
+  // With marks, it reads nothing that merging changes.
+  absl::StatusOr<Missing> FindMissing() const {
+    const SnapshotRule& snapshot = *rules_.snapshot;
+    Missing missing;
+    const auto consider = [&](string_view key, Head head) {
+      if (head.is_alias() || keys::IsSpecialMember(key)) return absl::OkStatus();
+      // One that is not live, and has nothing later, is absent already.
+      const bool settled = head.last_time() <= snapshot.time && !snapshot.redates_undated() &&
+                           head.At(snapshot.time, false).miss != v1::MISS_REASON_UNSPECIFIED;
+      if (!settled && (present_ != nullptr || !rows_.Contains(key)))
+        missing.members.emplace_back(head.location(), key);
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(present_ != nullptr ? view_.index()->ForEach(consider, present_)
+                                        : view_.ForEachHead(consider));
+    // The order of blocks is quick to read, and numbers any new keys alike with or without an
+    // index.
+    std::sort(missing.members.begin(), missing.members.end());
+    missing.Prefetch(view_, 0);
+    return missing;
+  }
 
   bool IsLast(uint32_t index) const { return rows_.Next(index) == StagedRows::kNone; }
 
@@ -144,7 +168,7 @@ class UpsertPlanner {
     for (uint32_t i = start; i < end && view_.stored().heads() > 0; ++i) {
       if (rows_.IsFirst(i) || IsLast(i)) keys[count++] = rows_[i].key;
     }
-    RETURN_IF_ERROR(view_.Find({keys, count}, heads));
+    RETURN_IF_ERROR(view_.Find({keys, count}, heads, /*whole=*/true));
     const Head* next_head = heads;
     for (uint32_t i = start; i < end; ++i) {
       const Head head = rows_.IsFirst(i) || IsLast(i) ? *next_head++ : Head();
@@ -291,6 +315,7 @@ class UpsertPlanner {
   uint64_t rows_with_effect_ = 0;
   absl::flat_hash_map<string_view, int> sampled_;
   std::vector<v1::SampleChange> samples_;
+  std::future<absl::StatusOr<Missing>> missing_;
 };
 
 }  // namespace
@@ -325,7 +350,8 @@ absl::StatusOr<std::vector<v1::SampleChange>> PlanUpsert(
   if (!guards.ok())
     changes.commit().add_notes(absl::StrCat("would be refused: ", guards.message()));
 
-  if (reader.at() == kUndated && options.time_column().empty() && !changes.heads().empty()) {
+  if (reader.at() == kUndated && options.time_column().empty() &&
+      !changes.heads().entries().empty()) {
     changes.state().set_undated_until(changes.clock());
   }
   changes.state().set_undoable_revision(changes.revision());

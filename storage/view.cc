@@ -4,9 +4,9 @@
 
 namespace dimkey {
 
-absl::Status View::Find(std::span<const string_view> keys, Head* heads) {
+absl::Status View::Find(std::span<const string_view> keys, Head* heads, bool whole) {
   if (index_ != nullptr) {
-    index_->Find(keys, heads);
+    index_->Find(keys, heads, whole);
     return absl::OkStatus();
   }
   std::fill_n(heads, keys.size(), Head());

@@ -50,9 +50,8 @@ class View {
   // The time that "current" means. Never before the last commit, whatever the system clock does.
   Micros Clock() const { return std::max(Now(), stored().clock()); }
 
-  // Sets heads[i] to the head of keys[i], or to none. Heads last until Release.
-  // REQUIRES: at most kBatch keys.
-  absl::Status Find(std::span<const string_view> keys, Head* heads);
+  // As KeyIndex::Find. Heads last until Release. REQUIRES: at most kBatch keys.
+  absl::Status Find(std::span<const string_view> keys, Head* heads, bool whole = false);
   absl::StatusOr<Head> Find(string_view key);
   // As Find, but if `key` is an alias it becomes the member's key.
   absl::StatusOr<Head> FindMember(string_view& key);

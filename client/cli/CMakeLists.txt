@@ -10,4 +10,4 @@ set_target_properties(dimkey_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 set_source_files_properties(flags.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(dimkey main.cc)
-target_link_libraries(dimkey PRIVATE dimkey_cli)
+target_link_libraries(dimkey PRIVATE dimkey_cli ${allocator})

@@ -14,7 +14,8 @@ namespace dimkey::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // One word of marks for each 64 bytes.
-void MarkWords(const uint8_t* text, size_t words, uint8_t delimiter, uint64_t* marks) {
+size_t MarkWords(const uint8_t* text, size_t words, uint8_t delimiter, uint64_t* marks) {
+  size_t count = 0;
   const hn::CappedTag<uint8_t, 64> d;
   for (size_t word = 0; word < words; ++word) {
     uint64_t all = 0;
@@ -28,7 +29,9 @@ void MarkWords(const uint8_t* text, size_t words, uint8_t delimiter, uint64_t* m
       all |= bits << i;
     }
     marks[word] = all;
+    count += hwy::PopCount(all);
   }
+  return count;
 }
 
 }  // namespace dimkey::HWY_NAMESPACE
@@ -39,12 +42,13 @@ namespace dimkey {
 
 HWY_EXPORT(MarkWords);
 
-void MarkCsvSyntax(const char* text, size_t size, char delimiter, uint64_t* marks) {
+size_t MarkCsvSyntax(const char* text, size_t size, char delimiter, uint64_t* marks) {
   const size_t words = size / 64;
   uint8_t rest[64] = {};
   if (size % 64 != 0) std::memcpy(rest, text + words * 64, size % 64);
-  HWY_DYNAMIC_DISPATCH(MarkWords)(reinterpret_cast<const uint8_t*>(text), words, delimiter, marks);
-  HWY_DYNAMIC_DISPATCH(MarkWords)(rest, 1, delimiter, marks + words);
+  const auto mark = HWY_DYNAMIC_DISPATCH(MarkWords);
+  return mark(reinterpret_cast<const uint8_t*>(text), words, delimiter, marks) +
+         mark(rest, 1, delimiter, marks + words);
 }
 
 }  // namespace dimkey

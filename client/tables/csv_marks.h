@@ -6,7 +6,7 @@
 namespace dimkey {
 
 // Sets bit i of `marks` if text[i] is the delimiter, a quote, CR or LF, and clears the others.
-// REQUIRES: room for size / 64 + 1 words.
-void MarkCsvSyntax(const char* text, size_t size, char delimiter, uint64_t* marks);
+// Returns how many it set. REQUIRES: room for size / 64 + 1 words.
+size_t MarkCsvSyntax(const char* text, size_t size, char delimiter, uint64_t* marks);
 
 }  // namespace dimkey

@@ -59,13 +59,11 @@ absl::Status CsvScan::Scan(string_view text, char delimiter, uint64_t line, bool
   open_quote_line = 0;
   const size_t size = text.size();
   marks_.resize(size / 64 + 1);
-  MarkCsvSyntax(text.data(), size, delimiter, marks_.data());
+  const size_t marked = MarkCsvSyntax(text.data(), size, delimiter, marks_.data());
   MarkCursor marks(marks_, size);
 
   // A field ends at a mark, or at the end.
-  size_t most_fields = 1;
-  for (const uint64_t word : marks_) most_fields += std::popcount(word);
-  fields.resize(std::max(fields.size(), most_fields));
+  fields.resize(std::max(fields.size(), marked + 1));
   CsvField* const all_fields = fields.data();
   CsvField* next_field = all_fields;
   size_t first_field = 0;

@@ -74,12 +74,17 @@ void TableReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows
   char* const data = column.mutable_data()->data();
   std::string scratch;
   uint32_t size = 0;
+  // In locals, since each byte that is stored could otherwise have changed them.
+  const char* const text = chunk.text.data();
+  const bool plain = plain_;
   for (const CsvRow& row : rows) {
     if (index < row.fields) {
-      if (const std::optional<string_view> value = Value(chunk, row, index, scratch)) {
+      if (const CsvField field = fields[row.first_field]; plain && !field.quoted) [[likely]] {
+        size = CopyBytes({text + field.begin, size_t{field.end} - field.begin}, data + size) - data;
+      } else if (const std::optional<string_view> value = Value(chunk, row, index, scratch)) {
         CopyBytes(*value, data + size);
         size += value->size();
-      } else if (IsUnavailable(fields[row.first_field])) {
+      } else if (IsUnavailable(field)) {
         const size_t at = &row - rows.data();
         std::string& bits = *column.mutable_unavailable();
         bits.resize((rows.size() + 7) / 8);
