@@ -12,7 +12,9 @@ namespace {
 
 // Each pass reads and writes the totals that it touches, so few large passes are best.
 constexpr size_t kTotalsBytes = size_t{128} << 20;
-constexpr size_t kTotalOverhead = 180;
+constexpr size_t kTotalOverhead = 200;
+// Totals are made in one order and visited in another, so each is fetched this far ahead.
+constexpr int kTotalsAhead = 12;
 
 // Gives the keys of the totals that a reference's misses count in.
 class TotalKeys {
@@ -81,15 +83,16 @@ void TotalsBuilder::Sums::Accumulate(const Sums& later) {
   latest_time = std::max(latest_time, later.latest_time);
 }
 
-TotalsBuilder::Sums& TotalsBuilder::At(string_view key) {
-  return *index_
-              .lazy_emplace(key,
-                            [&](const auto& construct) {
-                              totals_.push_back({text_.Copy(key), &sums_.emplace_back()});
-                              bytes_ += key.size() + kTotalOverhead;
-                              construct(totals_.back().key, totals_.back().sums);
-                            })
-              ->second;
+TotalsBuilder::Sums& TotalsBuilder::At(Hashed key) {
+  const auto add = [&](const auto& construct) {
+    Sums* const sums = &sums_.emplace_back();
+    Hashed kept = key;
+    kept.key = text_.Copy(key.key);
+    totals_.push_back({kept.key, sums});
+    bytes_ += key.key.size() + kTotalOverhead;
+    construct(kept, sums);
+  };
+  return *index_.lazy_emplace(key, add)->second;
 }
 
 absl::Status TotalsBuilder::Add(const disk::GarbageEntry& entry) {
@@ -105,10 +108,11 @@ absl::Status TotalsBuilder::Add(const disk::GarbageEntry& entry) {
     one.untimed = misses.times().empty();
     for (int i = 0; i < misses.reasons_size(); ++i) {
       const bool timed = !one.untimed && misses.times(i) != kBadTime;
+      if (i + kTotalsAhead < misses.reasons_size()) index_.prefetch(Hashed(keys[i + kTotalsAhead]));
       one.sample_rows[0] = misses.rows(i);
       one.earliest_time = timed ? misses.times(i) : INT64_MAX;
       one.latest_time = timed ? misses.times(i) : INT64_MIN;
-      At(keys[i]).Accumulate(one);
+      At(Hashed(keys[i])).Accumulate(one);
     }
   }
   return absl::OkStatus();
@@ -123,7 +127,7 @@ absl::Status TotalsBuilder::Correct(const disk::GarbageEntry& entry,
     ASSIGN_OR_RETURN(std::vector<ColumnView> parts, ViewColumns(misses.key()));
     TotalKeys keys(misses, std::move(parts));
     for (; record != records.end() && *record < first + misses.reasons_size(); ++record) {
-      ++At(keys[static_cast<int>(*record - first)]).corrected;
+      ++At(Hashed(keys[static_cast<int>(*record - first)])).corrected;
     }
     first += misses.reasons_size();
   }
@@ -158,7 +162,9 @@ TotalsBuilder::Sums TotalsBuilder::FromStored(const disk::GarbageTotal& total) {
 absl::Status TotalsBuilder::ForEach(Visitor visit) {
   if (!index_.empty()) Sort();
   disk::GarbageTotal total;
-  for (const Keyed& keyed : totals_) {
+  for (size_t at = 0; at < totals_.size(); ++at) {
+    if (at + kTotalsAhead < totals_.size()) totals_[at + kTotalsAhead].Prefetch();
+    const Keyed& keyed = totals_[at];
     const Sums& sums = *keyed.sums;
     total.Clear();
     total.set_count(sums.count);
@@ -188,7 +194,7 @@ absl::Status TotalsBuilder::AddTo(const Database::Reader& reader, Transaction& t
   for (size_t start = 0; start < totals_.size(); start += kBatch) {
     keys.clear();
     for (size_t i = start; i < std::min(start + kBatch, totals_.size()); ++i) {
-      keys.push_back(totals_[i].key);
+      __builtin_prefetch(keys.emplace_back(totals_[i].key).data());
     }
     RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", keys, [&](size_t i, string_view bytes) {
       parsed.Update(ParseStored(bytes, stored));

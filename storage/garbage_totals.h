@@ -62,16 +62,33 @@ class TotalsBuilder {
     bool untimed = false;
   };
   struct Keyed {
+    void Prefetch() const {
+      __builtin_prefetch(key.data());
+      __builtin_prefetch(sums);
+      __builtin_prefetch(&sums->untimed);
+    }
+
     string_view key;
     Sums* sums;
   };
+  // With its hash beside it, neither growing nor a search has to fetch other keys' bytes.
+  struct Hashed {
+    explicit Hashed(string_view text) : hash(absl::Hash<string_view>()(text)), key(text) {}
+    bool operator==(const Hashed&) const = default;
 
-  Sums& At(string_view key);
+    size_t hash;
+    string_view key;
+  };
+  struct HashOf {
+    size_t operator()(const Hashed& hashed) const { return hashed.hash; }
+  };
+
+  Sums& At(Hashed key);
   void Sort();
   Sums FromStored(const disk::GarbageTotal& total);
 
   Arena text_;
-  absl::flat_hash_map<string_view, Sums*> index_;
+  absl::flat_hash_map<Hashed, Sums*, HashOf> index_;
   std::deque<Sums> sums_;
   std::vector<Keyed> totals_;
   size_t bytes_ = 0;

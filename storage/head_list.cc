@@ -10,8 +10,9 @@ namespace {
 
 constexpr size_t kLeastHeadPages = size_t{64} << 10;
 constexpr size_t kMostHeadPages = size_t{16} << 20;
-// Each table file has a thread. Small ones would only bring the next compaction nearer.
-constexpr size_t kLeastHeadsInFile = 400'000;
+// Each table file has a thread, but also brings the next compaction nearer.
+constexpr size_t kHeadsForTwoFiles = 20'000;
+constexpr size_t kHeadsForEachMore = 400'000;
 
 }  // namespace
 
@@ -66,8 +67,9 @@ absl::Status HeadList::Generate(uint32_t dimension, size_t part, size_t parts,
 
 void HeadList::AddTo(uint32_t dimension, Transaction& transaction) const {
   if (entries_.empty() && forgotten_.empty()) return;
-  const size_t most = forgets() ? 1 : entries_.size() / kLeastHeadsInFile;
-  const size_t parts = most < 2 ? 1 : std::min(most, UsableCores());
+  const size_t parts = forgets() || entries_.size() < kHeadsForTwoFiles
+                           ? 1
+                           : std::min(2 + entries_.size() / kHeadsForEachMore, UsableCores());
   for (size_t part = 0; part < parts; ++part) {
     transaction.bulk.push_back(
         {Family::kKeyed, bytes_ / parts, [this, dimension, part, parts](SortedEdits::Sink sink) {

@@ -60,6 +60,45 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
   }
 }
 
+[[gnu::flatten]] void KeyIndex::FindInOrder(std::span<const string_view> keys, Head* heads,
+                                            size_t& cursor) const {
+  // After this many keys in a row that are not near the cursor, the batch is taken to have no
+  // order.
+  constexpr size_t kPatience = 16;
+  constexpr size_t kBytesAhead = 4096;
+  string_view others[kProbeBatch];
+  size_t places[kProbeBatch];
+  size_t count = 0;
+  size_t strays = 0;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    heads[i] = Head();
+    for (const int line : {0, 64}) __builtin_prefetch(arena_ + cursor + kBytesAhead + line);
+    // Members that have gone are stepped over.
+    size_t steps = strays < kPatience ? ++strays + 1 : 0;
+    for (size_t at = cursor; steps > 0 && at < published_; --steps, at = After(at)) {
+      const Entry entry(arena_ + at);
+      if (!SameBytes(entry.key(), keys[i])) continue;
+      if (current_.Has(at / kLeastEntryBytes)) heads[i] = entry.head();
+      cursor = After(at);
+      strays = 0;
+      break;
+    }
+    if (heads[i]) continue;
+    others[count] = keys[i];
+    places[count++] = i;
+  }
+  Head found[kProbeBatch];
+  Find({others, count}, found, /*whole=*/true);
+  for (size_t i = 0; i < count; ++i) heads[places[i]] = found[i];
+  if (strays < kPatience) return;
+  // A member that has changed has a later entry, so the earliest of the last few shows the place.
+  cursor = published_;
+  for (size_t i = keys.size() - kPatience; i < keys.size(); ++i) {
+    if (heads[i]) cursor = std::min(cursor, OffsetOf(keys[i], heads[i]));
+    if (cursor < published_) cursor = After(cursor);
+  }
+}
+
 KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
   const Staged staged{Hash64(key, seed_), used_};
   if (key.data() == arena_ + used_ + 2) {
@@ -84,8 +123,11 @@ void KeyIndex::Publish(std::span<const Staged> staged) {
     const auto [hash, offset] = staged[i];
     const size_t position =
         Locate(NextCandidate(hash & mask_, hash), hash, Entry(arena_ + offset).key());
+    if (slots_[position] != 0) current_.Clear(OffsetIn(slots_[position]) / kLeastEntryBytes);
+    current_.Set(offset / kLeastEntryBytes);
     slots_[position] = (hash & ~kOffsetMask) | offset;
   }
+  published_ = used_;
 }
 
 }  // namespace dimkey

@@ -71,14 +71,16 @@ class KeyIndex {
   // each than a lookup does. REQUIRES: at most kProbeBatch keys.
   void Find(std::span<const string_view> keys, Head* heads, bool whole = false) const;
 
-  // Starts on a Find that will follow other work.
-  void Prefetch(string_view key) const { __builtin_prefetch(&slots_[Hash64(key, seed_) & mask_]); }
+  // As Find with `whole`, and much quicker for keys that come in about the order in which they were
+  // first added, as a source table's do. `cursor` starts at kFirstOffset, and is kept between
+  // calls.
+  void FindInOrder(std::span<const string_view> keys, Head* heads, size_t& cursor) const;
 
   // Differs from that of every other index.
   uint64_t identity() const { return seed_; }
   // Numbers an entry that Find gave, from 0 and with gaps.
   uint32_t NumberOf(string_view key, Head head) const {
-    return (head.data() - key.size() - 2 - arena_) / kLeastEntryBytes;
+    return OffsetOf(key, head) / kLeastEntryBytes;
   }
 
   // A bit for each entry's number. Only the pages that are touched cost anything.
@@ -95,6 +97,7 @@ class KeyIndex {
       pages_.As<uint8_t>()[entry / 8] |= 1 << (entry % 8);
       return clear;
     }
+    void Clear(uint32_t entry) { pages_.As<uint8_t>()[entry / 8] &= ~(1 << (entry % 8)); }
 
    private:
     Pages pages_;
@@ -140,6 +143,13 @@ class KeyIndex {
     }
     return position;
   }
+  size_t OffsetOf(string_view key, Head head) const {
+    return head.data() - key.size() - 2 - arena_;
+  }
+  size_t After(size_t offset) const {
+    const Entry entry(arena_ + offset);
+    return offset + Entry::SizeOf(entry.key(), entry.head());
+  }
   // From a candidate on, the slot that has `key`, or else the empty one where it would go.
   size_t Locate(size_t position, uint64_t hash, string_view key) const;
 
@@ -151,6 +161,8 @@ class KeyIndex {
   uint64_t* const slots_;
   char* const arena_;
   size_t used_ = kFirstOffset;
+  size_t published_ = kFirstOffset;  // Readers stay below this.
+  Marks current_{*this};             // The entries that have a slot.
 };
 
 }  // namespace dimkey

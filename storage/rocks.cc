@@ -44,6 +44,8 @@ rocksdb::ColumnFamilyOptions FamilyOptions(Family family,
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kNoCompression;
   options.level_compaction_dynamic_level_bytes = true;
+  // Twice the default, since a commit's heads mostly come in two files.
+  if (family == Family::kKeyed) options.level0_file_num_compaction_trigger = 8;
   // A command that opens the store replays this much at most.
   options.write_buffer_size = size_t{16} << 20;
   return options;

@@ -33,7 +33,7 @@ absl::Status UnchangedRows::Sift(View& view, std::span<const InputRow> rows,
   string_view keys[View::kBatch];
   Head heads[View::kBatch];
   for (size_t i = 0; i < rows.size(); ++i) keys[i] = rows[i].key;
-  index->Find({keys, rows.size()}, heads, /*whole=*/true);
+  index->FindInOrder({keys, rows.size()}, heads, cursor_);
   const Micros latest = at_ == kUndated ? view.stored().clock() : at_;
   Stubs stubs{.staged_before = staged, .first_number = rows.empty() ? 0 : rows[0].number};
   Location locations[View::kBatch];

@@ -61,6 +61,7 @@ class UnchangedRows {
   // Of the first stub.
   uint64_t revision_ = 0;
   uint64_t index_ = 0;
+  size_t cursor_ = KeyIndex::kFirstOffset;
   std::unique_ptr<KeyIndex::Marks> marks_;
   std::vector<Stubs> stubs_;
   uint64_t size_ = 0;

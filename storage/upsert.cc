@@ -66,20 +66,14 @@ absl::Status Upsert::Stage(std::span<const InputRow> rows) {
   Fingerprint fingerprints[RowReader::kRowsAtOnce];
   bool unchanged[RowReader::kRowsAtOnce] = {};
   rows_read_ += rows.size();
-  {
-    std::optional<View> view;
-    if (unchanged_->applies()) view.emplace(dimension_.Read(rows.size()));
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const InputRow& row = rows[i];
-      if (view && view->index() != nullptr) view->index()->Prefetch(row.key);
-      fingerprints[i] = FingerprintOf(row.row);
-      digest_.Add(fingerprints[i], {row.time, row.sequence, row.until, row.kind});
-    }
-    if (view)
-      RETURN_IF_ERROR(unchanged_->Sift(*view, rows, fingerprints, rows_->size(), unchanged));
+  for (size_t i = 0; i < rows.size(); ++i) fingerprints[i] = FingerprintOf(rows[i].row);
+  if (unchanged_->applies()) {
+    View view = dimension_.Read(rows.size());
+    RETURN_IF_ERROR(unchanged_->Sift(view, rows, fingerprints, rows_->size(), unchanged));
   }
   for (size_t i = 0; i < rows.size(); ++i) {
     const InputRow& row = rows[i];
+    digest_.Add(fingerprints[i], {row.time, row.sequence, row.until, row.kind});
     if (!row.fault.empty()) {
       RETURN_IF_ERROR(Reject(row.number, row.fault));
       has_unreadable_key_ |= row.key.empty();

@@ -268,6 +268,27 @@ TEST_P(Api, LargeLoadsPageTheirRestatements) {
   EXPECT_EQ(store_.Cli({"verify"}).out, "d: 30,001 members, 32,502 versions, sound\n");
 }
 
+// Enough rows that blocks are written ahead, and missing members found, on other threads.
+TEST(LargeSnapshot, LeavesNoFileIfRefusedAndIsWholeIfNot) {
+  Harness store(Mode::kIndexed);
+  store.Apply("dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]");
+  const auto load = [&](int first, char value, const char* most_expired) {
+    std::string rows = "k,v\n";
+    for (int i = first; i < first + 30'000; ++i)
+      absl::StrAppend(&rows, i, ",", std::string(100, value), "\n");
+    return store.Cli({"upsert", "d", "-", "--snapshot", "--max-expire", most_expired}, rows);
+  };
+  EXPECT_EQ(load(0, 'a', "0").status, 0);
+  EXPECT_THAT(load(10'000, 'b', "1").err, testing::HasSubstr("--max-expire"));
+  EXPECT_TRUE(std::filesystem::is_empty(store.data() + "/dimensions/scratch"));
+  EXPECT_EQ(load(10'000, 'b', "50").status, 0);
+  for (int opening = 0; opening < 2; ++opening, store.Stop()) {
+    EXPECT_THAT(store.Lookup(MakeLookup("d", {"0", "9999", "10000", "39999"})),
+                testing::ElementsAre(-1, -1, 30'001, 60'000));
+    EXPECT_EQ(store.Cli({"verify"}).out, "d: 40,000 members, 60,000 versions, sound\n");
+  }
+}
+
 TEST_P(Api, AChangeThatComesDueIsInTheNextExport) {
   const Micros due = Now() + kSecond / 2;
   v1::UpsertOptions options;

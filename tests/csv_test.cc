@@ -1,5 +1,3 @@
-#include <csv.h>
-
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -8,11 +6,10 @@
 #include "core/display.h"
 #include "core/limits.h"
 #include "tests/harness.h"
+#include "tests/libcsv.h"
 
 namespace dimkey {
 namespace {
-
-using Records = std::vector<Texts>;
 
 // The header, then the rows.
 absl::StatusOr<Records> ReadAll(const std::string& bytes) {
@@ -29,23 +26,6 @@ absl::StatusOr<Records> ReadAll(const std::string& bytes) {
         records.back().emplace_back(FieldValue(chunk.text, field, scratch));
     }
   }
-}
-
-std::optional<Records> ReadWithLibcsv(const std::string& text) {
-  Records records(1);
-  const auto field = [](void* bytes, size_t size, void* all) {
-    static_cast<Records*>(all)->back().emplace_back(size == 0 ? "" : static_cast<char*>(bytes),
-                                                    size);
-  };
-  const auto row = [](int, void* all) { static_cast<Records*>(all)->emplace_back(); };
-  csv_parser parser{};
-  csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
-  const bool ok =
-      csv_parse(&parser, text.data(), text.size(), field, row, &records) == text.size() &&
-      csv_fini(&parser, field, row, &records) == 0;
-  csv_free(&parser);
-  records.pop_back();
-  return ok ? std::optional(records) : std::nullopt;
 }
 
 TEST(Csv, ScannerAgreesWithLibcsvWhereverTheTextIsCut) {
@@ -77,7 +57,7 @@ TEST(Csv, ScannerAgreesWithLibcsvWhereverTheTextIsCut) {
         if (fields != Texts{""}) records.push_back(fields);
       }
     }
-    ASSERT_EQ(records, ReadWithLibcsv(text)) << Printable(text);
+    ASSERT_EQ(records, ReadWithLibcsv(text, ',', CSV_STRICT | CSV_STRICT_FINI)) << Printable(text);
   }
 }
 

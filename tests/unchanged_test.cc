@@ -1,4 +1,5 @@
 // Rows that were no change when they arrived, in a dimension that changes before their commit.
+#include <random>
 #include <thread>
 
 #include "tests/harness.h"
@@ -48,6 +49,39 @@ TEST_F(UnchangedRow, ConflictsWithAnotherRowOfItsMember) {
   }
   EXPECT_THAT(store_.Cli({"upsert", "d", "-", "--snapshot"}, "k,v\nother,a\nL,a\nL,a\n").err,
               testing::HasSubstr("d: 3 unchanged"));
+}
+
+TEST_F(UnchangedRow, KeepsItsLineWhereRowsTakeSeveral) {
+  EXPECT_THAT(store_.Cli({"upsert", "d", "-"}, "k,v\nM,\"a\nb\"\nL,a\n\nK,a\nK,b\n").err,
+              testing::HasSubstr("stdin line 6: conflicts with stdin line 7"));
+}
+
+// The index is searched in order while that pays, and must never give an entry that was replaced.
+TEST_F(UnchangedRow, IsToldFromAChangedOneInAnyOrder) {
+  std::mt19937 random(1);
+  std::map<std::string, std::string> live = {{"K", "a"}, {"L", "a"}};
+  for (int night = 0; night < 12; ++night) {
+    std::vector<Texts> rows;
+    for (int i = 0, gone = 0; i < 2000; ++i) {
+      if (random() % 100 == 0) gone = static_cast<int>(random() % 25);
+      if (--gone < 0) rows.push_back({absl::StrCat("m", i), random() % 20 == 0 ? "b" : "a"});
+    }
+    if (night % 3 == 2) std::shuffle(rows.begin() + 500, rows.end() - 500, random);
+    const auto before = std::exchange(live, {});
+    uint64_t unchanged = 0;
+    for (const Texts& row : rows) {
+      live[row[0]] = row[1];
+      unchanged += before.contains(row[0]) && before.at(row[0]) == row[1] ? 1 : 0;
+    }
+    v1::UpsertOptions options;
+    options.mutable_snapshot()->set_max_expire_percent(100);
+    const v1::LoadCounts counts =
+        store_.Upsert("d", MakeRows({"k", "v"}, rows), options).load().counts();
+    ASSERT_EQ(counts.unchanged(), unchanged) << night;
+    ASSERT_EQ(counts.deleted(), std::ranges::count_if(before, [&](const auto& member) {
+                return !live.contains(member.first);
+              }));
+  }
 }
 
 TEST_F(UnchangedRow, IsNotReadBackFromAnErasedRecord) {

@@ -1,19 +1,15 @@
 // The CSV scanner against libcsv, and against itself when the text comes in pieces.
 // An input is three bytes that choose the delimiter and the pieces, and then the text.
-#include <csv.h>
-
 #include <algorithm>
-#include <optional>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "client/tables/csv_scanner.h"
 #include "tests/fuzz/require.h"
+#include "tests/libcsv.h"
 
 namespace dimkey {
 namespace {
-
-using Records = std::vector<std::vector<std::string>>;
 
 struct Scanned {
   bool operator==(const Scanned&) const = default;
@@ -70,24 +66,6 @@ Scanned ScanInPieces(string_view text, char delimiter, size_t step, size_t max_r
     }
   }
   return out;
-}
-
-std::optional<Records> ReadWithLibcsv(string_view text, char delimiter, unsigned char options) {
-  Records records(1);
-  const auto field = [](void* bytes, size_t size, void* all) {
-    static_cast<Records*>(all)->back().emplace_back(string_view(static_cast<char*>(bytes), size));
-  };
-  const auto row = [](int, void* all) { static_cast<Records*>(all)->emplace_back(); };
-  csv_parser parser{};
-  csv_init(&parser, options);
-  csv_set_delim(&parser, delimiter);
-  csv_set_space_func(&parser, [](unsigned char c) -> int { return c == ' '; });
-  const bool ok =
-      csv_parse(&parser, text.data(), text.size(), field, row, &records) == text.size() &&
-      csv_fini(&parser, field, row, &records) == 0;
-  csv_free(&parser);
-  records.pop_back();
-  return ok ? std::optional(records) : std::nullopt;
 }
 
 void Check(string_view text, char delimiter, size_t step, size_t max_rows) {
