@@ -46,7 +46,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Linked in, RocksDB is quicker to start and to call. And with calls moving between threads, glibc's
-# allocator holds ten times the memory that is in use. Sanitizers need their own way with both.
+# allocator holds many times the memory that is in use. Sanitizers need their own way with both.
 if(DIMKEY_SANITIZE)
   set(rocksdb RocksDB::rocksdb-shared)
 else()

@@ -8,6 +8,9 @@
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
 
+#include <mutex>
+#include <shared_mutex>
+
 #include "storage/directory.h"
 
 namespace dimkey {
@@ -63,7 +66,8 @@ void RemoveEmptyLogs(const std::filesystem::path& path) {
 
 }  // namespace
 
-// Keeps a retired opening from deleting its successor's files, which it would take for strays.
+// Keeps a retired opening off its successor's files, which it would delete as strays, or overwrite
+// by giving their numbers to its own.
 class Rocks::Fence : public rocksdb::FileSystemWrapper {
   using Options = const rocksdb::IOOptions&;
   using Debug = rocksdb::IODebugContext*;
@@ -74,12 +78,22 @@ class Rocks::Fence : public rocksdb::FileSystemWrapper {
   const char* Name() const override { return "Fence"; }
 
   void Close() {
+    const std::unique_lock lock(mutex_);
     closed_ = true;
     UnlockFile(nullptr, {}, nullptr).PermitUncheckedError();
   }
 
   rocksdb::IOStatus DeleteFile(const std::string& name, Options options, Debug debug) override {
-    return closed_ ? rocksdb::IOStatus::OK() : target()->DeleteFile(name, options, debug);
+    return IfOpen([&] { return target()->DeleteFile(name, options, debug); });
+  }
+  rocksdb::IOStatus RenameFile(const std::string& from, const std::string& to, Options options,
+                               Debug debug) override {
+    return IfOpen([&] { return target()->RenameFile(from, to, options, debug); });
+  }
+  rocksdb::IOStatus NewWritableFile(const std::string& name, const rocksdb::FileOptions& options,
+                                    std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                    Debug debug) override {
+    return IfOpen([&] { return target()->NewWritableFile(name, options, file, debug); });
   }
   rocksdb::IOStatus LockFile(const std::string& name, Options options, rocksdb::FileLock** lock,
                              Debug debug) override {
@@ -93,7 +107,13 @@ class Rocks::Fence : public rocksdb::FileSystemWrapper {
   }
 
  private:
-  std::atomic<bool> closed_{false};
+  rocksdb::IOStatus IfOpen(absl::FunctionRef<rocksdb::IOStatus()> change) {
+    const std::shared_lock lock(mutex_);
+    return closed_ ? rocksdb::IOStatus::IOError("the disk failed meanwhile") : change();
+  }
+
+  std::shared_mutex mutex_;
+  bool closed_ = false;
   rocksdb::FileLock* lock_ = nullptr;
 };
 

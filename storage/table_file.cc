@@ -11,7 +11,8 @@ TableFile::TableFile(const Database& database, Family family)
       family_(family),
       path_(database.scratch_ / absl::StrCat(database.handles_->next_file++, ".sst")),
       rocks_(database.handles_->Current()) {
-  const rocksdb::Options options = rocks_->db().GetOptions((*rocks_)[family]);
+  rocksdb::Options options = rocks_->db().GetOptions((*rocks_)[family]);
+  options.env = database.handles_->env;  // This opening may be retired before the commit.
   // By default the writer evicts what it wrote, and the next reads would go to the disk.
   writer_ = std::make_unique<rocksdb::SstFileWriter>(rocksdb::EnvOptions(options), options, nullptr,
                                                      /*invalidate_page_cache=*/false);

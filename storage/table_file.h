@@ -9,6 +9,8 @@ class SstFileWriter;
 
 namespace dimkey {
 
+class Rocks;
+
 // For one thread at a time. The file goes with this, unless a commit has taken it.
 class TableFile {
  public:
@@ -29,7 +31,7 @@ class TableFile {
   const Database& database_;
   const Family family_;
   const std::string path_;
-  const std::shared_ptr<const class Rocks> rocks_;  // Which has the writer's options.
+  const std::shared_ptr<const Rocks> rocks_;  // Which has the writer's options.
   std::unique_ptr<rocksdb::SstFileWriter> writer_;
 };
 
