@@ -269,7 +269,7 @@ TEST_P(Api, LargeLoadsPageTheirRestatements) {
 }
 
 // Enough rows that blocks are written ahead, and missing members found, on other threads.
-TEST(LargeSnapshot, LeavesNoFileIfRefusedAndIsWholeIfNot) {
+TEST(LoadConcurrency, ALargeSnapshotLeavesNoFileIfRefusedAndIsWholeIfNot) {
   Harness store(Mode::kIndexed);
   store.Apply("dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]");
   const auto load = [&](int first, char value, const char* most_expired) {
