@@ -8,32 +8,41 @@ namespace {
 // Neighbours in one load are mostly neighbours in the next, so a reader that goes through members
 // in order needs about one block for each load.
 constexpr size_t kCachedBlocks = 4093;
+// A larger one ends in a large record, and thousands of those would take gigabytes.
+constexpr size_t kLargestCachedBlock = 2 * kBlockBytes;
 
 }  // namespace
 
-MemberReader::CachedBlock& MemberReader::SlotFor(uint64_t number) {
-  cache_.resize(kCachedBlocks);
-  return cache_[number % kCachedBlocks];
-}
-
-absl::Status MemberReader::Fetch(uint64_t number, CachedBlock& block) const {
-  block.number = 0;
-  ASSIGN_OR_RETURN(const bool found,
-                   reader_.Get(Family::kLog, prefix_ + keys::Number(number), block.bytes));
-  if (!found) return Damaged(absl::StrCat("block ", number, " is missing"));
-  block.number = number;
-  return absl::OkStatus();
+absl::StatusOr<string_view> MemberReader::CopyRecord(Location location) {
+  const uint64_t number = BlockOf(location);
+  CachedBlock* block = cache_.empty() ? &fetched_ : &cache_[number % kCachedBlocks];
+  if (block->number != number) block = &fetched_;
+  if (block->number != number) {
+    fetched_.number = 0;
+    ASSIGN_OR_RETURN(const bool found,
+                     reader_.Get(Family::kLog, prefix_ + keys::Number(number), fetched_.bytes));
+    if (!found) return Damaged(absl::StrCat("block ", number, " is missing"));
+    fetched_.number = number;
+  }
+  size_t end = OffsetOf(location);
+  ASSIGN_OR_RETURN(const string_view bytes, NextRecord(block->bytes, end));
+  const string_view copy = arena_.Copy(bytes);
+  if (end == block->bytes.size()) {
+    // Such a reader is done with a block after its last record.
+    if (block != &fetched_) std::exchange(*block, {});
+  } else if (block == &fetched_ && fetched_.bytes.size() <= kLargestCachedBlock) {
+    cache_.resize(kCachedBlocks);
+    cache_[number % kCachedBlocks] = fetched_;
+  }
+  return copy;
 }
 
 absl::Status MemberReader::ReadRecord(Location location, Record& record) {
-  string_view bytes = prefetched_ ? prefetched_->Take(location) : "";
+  string_view bytes = prefetched_ ? arena_.Copy(prefetched_->Take(location)) : "";
   if (bytes.empty()) {
-    CachedBlock& block = SlotFor(BlockOf(location));
-    if (block.number != BlockOf(location)) RETURN_IF_ERROR(Fetch(BlockOf(location), block));
-    size_t offset = OffsetOf(location);
-    ASSIGN_OR_RETURN(bytes, NextRecord(block.bytes, offset));
+    ASSIGN_OR_RETURN(bytes, CopyRecord(location));
   }
-  RETURN_IF_ERROR(DecodeRecord(arena_.Copy(bytes), record));
+  RETURN_IF_ERROR(DecodeRecord(bytes, record));
   return record.base < location ? absl::OkStatus() : Damaged("a record follows a later one");
 }
 

@@ -45,14 +45,14 @@ class MemberReader {
     std::string bytes;
   };
 
-  CachedBlock& SlotFor(uint64_t number);
-  absl::Status Fetch(uint64_t number, CachedBlock& block) const;
+  absl::StatusOr<string_view> CopyRecord(Location location);
   void AddRecord(Member& member);
   void SortOut(Member& member);
 
   Database::Reader reader_;
   std::string prefix_;
   Arena& arena_;
+  CachedBlock fetched_;
   std::vector<CachedBlock> cache_;
   std::unique_ptr<RecordPrefetch> prefetched_;
   Record record_;

@@ -222,6 +222,26 @@ TEST_F(Dimkeyd, ALoadsMemoryDoesNotGrowWithItsInput) {
   EXPECT_LT(peak_kilobytes(600'000) - peak_kilobytes(100'000), 10'000);
 }
 
+TEST(Export, OfWideRowsTakesLittleMemory) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer holds on to freed memory";
+#endif
+  const TempDir directory;
+  const std::string data = directory / "data";
+  std::string rows = "k,v\n";
+  // A small record and a large one share each block.
+  for (int i = 0; i < 600; ++i)
+    absl::StrAppend(&rows, i, ",", std::string(i % 2 == 0 ? 1 : 500'000, 'v'), "\n");
+  RunCommand({"apply", "-", "--data", data},
+             "dimensions: [{name: d, key: [{name: k}], attributes: [{name: v}]}]");
+  ASSERT_EQ(RunCommand({"upsert", "d", "-", "--data", data}, rows).status, 0);
+  const Daemon daemon(data, {});
+  const int64_t before = daemon.Kilobytes("VmHWM");
+  EXPECT_EQ(RunCommand({"export", "d", "--out", "/dev/null", "--server", daemon.address()}).status,
+            0);
+  EXPECT_LT(daemon.Kilobytes("VmHWM") - before, rows.size() / 2 / 1024);
+}
+
 TEST(Command, TheDemoRuns) {
   Process demo({"env", absl::StrCat("PATH=", Program(""), ":", std::getenv("PATH")),
                 DIMKEY_SOURCE_DIR "/examples/demo.sh"});
