@@ -255,9 +255,9 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace dimkey
 
-// For jemalloc, which otherwise gives memory back only while it is being called.
+// By default jemalloc gives freed memory back only while it is being called, and over ten seconds.
 extern "C" {
-const char* malloc_conf = "background_thread:true";
+const char* malloc_conf = "background_thread:true,dirty_decay_ms:1000";
 }
 
 int main(int argc, char** argv) {

@@ -24,9 +24,9 @@ Fingerprint FingerprintFor(const DimensionSpec& spec, const Member& member, cons
 }
 
 ChangeSet::ChangeSet(const View& view, const Database& database, v1::LoadKind kind,
-                     const v1::LoadInfo& load, std::shared_ptr<const DimensionSpec> spec)
+                     const v1::LoadInfo& load, const std::shared_ptr<const DimensionSpec>& spec)
     : database_(database),
-      spec_(spec ? std::move(spec) : view.state().spec),
+      spec_(spec ? spec : view.state().spec),
       highest_before_(view.stored().highest_key()),
       blocks_(database, spec_->stored.id(), std::max<uint64_t>(view.stored().next_block(), 1)) {
   state() = view.stored();

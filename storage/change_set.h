@@ -17,7 +17,7 @@ class ChangeSet {
  public:
   // Follows the state of `view`, under a new `spec` if one is given.
   ChangeSet(const View& view, const Database& database, v1::LoadKind kind, const v1::LoadInfo& load,
-            std::shared_ptr<const DimensionSpec> spec = nullptr);
+            const std::shared_ptr<const DimensionSpec>& spec = nullptr);
 
   uint64_t revision() const { return commit_.state().revision(); }
   Micros clock() const { return commit_.state().clock(); }

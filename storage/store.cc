@@ -177,8 +177,8 @@ absl::StatusOr<std::vector<std::string>> Store::ApplySchema(const v1::ApplySchem
   for (Dimension::Writer& writer : writers) {
     ASSIGN_OR_RETURN(auto spec,
                      DimensionSpec::Make(after.dimensions(static_cast<int>(writer.view.id()) - 1)));
-    ChangeSet& own = change_sets.emplace_back(writer.view, *database_, v1::LOAD_KIND_SCHEMA, load,
-                                              std::move(spec));
+    ChangeSet& own =
+        change_sets.emplace_back(writer.view, *database_, v1::LOAD_KIND_SCHEMA, load, spec);
     RETURN_IF_ERROR(Within("dimension " + own.spec()->name(), PlanSchemaChange(writer.view, own)));
     if (restored && own.revision() == 1 && !own.spec()->calendar) own.state().set_keys_held(true);
     RETURN_IF_ERROR(own.Finish());

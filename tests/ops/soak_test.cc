@@ -105,8 +105,12 @@ TEST(Soak, SixtyFourClientsGetNoErrorAndMemoryStaysFlat) {
     const Clock::time_point begin = Clock::now();
     constexpr int kSamples = 20;
     for (int sample = 1; sample <= kSamples; ++sample) {
-      std::this_thread::sleep_until(begin + length * sample / kSamples);
-      kilobytes.push_back(daemon.Kilobytes("VmRSS"));
+      // Write buffers fill and empty within a period, so each has its peak.
+      for (int64_t& most = kilobytes.emplace_back();
+           Clock::now() < begin + length * sample / kSamples;) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        most = std::max(most, daemon.Kilobytes("VmRSS"));
+      }
       if (length < std::chrono::minutes(1)) continue;
       EXPECT_GT(Metric(daemon.metrics_port(), "dimkey_storage_bytes"), 0);
       std::cout << (length * sample / kSamples).count() / 1000 << " s: " << calls << " calls, "
