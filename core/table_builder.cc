@@ -87,7 +87,12 @@ std::string TableBuilder::ReasonFor(const Member& member, size_t index) const {
   return reason;
 }
 
-absl::Status TableBuilder::AddMember(const Member& member) {
+bool TableBuilder::NeedsWholeMembers() const {
+  return filter_.since_revision == 0 || filter_.since_clock != kEndOfTime ||
+         std::ranges::count(spec_.columns, ColumnSpec::kPrevious, &ColumnSpec::source) > 0;
+}
+
+absl::Status TableBuilder::AddMember(const Member& member, size_t left_out) {
   const std::vector<Version>& versions = member.versions;
   const Version* current = LatestBy(versions, now_);
   Decode(versions.empty() ? Row() : versions.back().values, last_);
@@ -111,7 +116,7 @@ absl::Status TableBuilder::AddMember(const Member& member) {
     if (versions[i].updated <= filter_.since_revision && !aged) continue;
     if (filter_.current_only && !versions[i].Covers(now_)) continue;
     Show(superseded[i]);
-    RETURN_IF_ERROR(AddRow(versions[i], i + 1, ReasonFor(member, i)));
+    RETURN_IF_ERROR(AddRow(versions[i], left_out + i + 1, ReasonFor(member, i)));
   }
   if (filter_.current_only) return absl::OkStatus();
   previous_.assign(spec_.cells.size(), std::nullopt);

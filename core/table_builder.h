@@ -27,8 +27,11 @@ class TableBuilder {
   TableBuilder(const DimensionSpec& spec, Micros now, RowFilter filter, LoadIds load_ids,
                OnFull on_full);
 
-  // Adds a whole member's versions in order of time, then its retired ones.
-  absl::Status AddMember(const Member& member);
+  // Whether a row can show something of each version before it, or be wanted without an update.
+  bool NeedsWholeMembers() const;
+  // Adds a member's versions in order of time, then its retired ones. If `left_out` earlier ones
+  // are missing, the first must be one that the filter does not want.
+  absl::Status AddMember(const Member& member, size_t left_out = 0);
   // Adds a special member that the schema declares.
   absl::Status AddSpecial(SurrogateKey key, string_view label);
   absl::Status AddDay(Days day);

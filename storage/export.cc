@@ -105,7 +105,8 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
     *response.mutable_table() = table->Take();
     return send(response);
   };
-  table.emplace(view.spec(), view.Clock(), filter, LoadIdsOf(view), flush);
+  const Micros now = view.Clock();
+  table.emplace(view.spec(), now, filter, LoadIdsOf(view), flush);
   if (everything) RETURN_IF_ERROR(AddSpecials(view, *table));
   if (const std::optional<Calendar>& calendar = view.spec().calendar; calendar && everything) {
     for (Days day = calendar->first; day <= calendar->last; ++day)
@@ -119,10 +120,16 @@ absl::Status Export(View& view, bool current_only, uint64_t since_revision,
                    ListMembers(view, members, all_members ? 0 : since.state().next_block()));
   std::sort(list.begin(), list.end());
   Member member;
+  const bool whole = table->NeedsWholeMembers();
   for (const auto& [key, location] : list) {
     arena.Clear();
-    RETURN_IF_ERROR(members.ReadWhole(location, member));
-    RETURN_IF_ERROR(table->AddMember(member));
+    size_t left_out = 0;
+    if (whole) {
+      RETURN_IF_ERROR(members.ReadWhole(location, member));
+    } else {
+      ASSIGN_OR_RETURN(left_out, members.ReadUpdated(view, location, since_revision, now, member));
+    }
+    RETURN_IF_ERROR(table->AddMember(member, left_out));
   }
   response.set_complete(true);
   return flush();

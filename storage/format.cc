@@ -321,6 +321,15 @@ void Head::Encode(const Record& record, Location location, const Member& member,
                                               fingerprint.low, fingerprint.high}));
 }
 
+std::vector<std::pair<Micros, SurrogateKey>> Head::Versions() const {
+  if (Has(kSimple)) return {{kBeginningOfTime, first_key()}};
+  std::vector<std::pair<Micros, SurrogateKey>> versions;
+  for (size_t i = 0; i < Count(); ++i) {
+    if (KeyAt(i) != kGap) versions.emplace_back(FromAt(i), KeyAt(i));
+  }
+  return versions;
+}
+
 size_t Head::CountUpTo(Micros time) const {
   // Halves without a branch, since event times fall on either side at random.
   size_t low = 0;

@@ -186,6 +186,9 @@ class Head {
   // REQUIRES: has_versions().
   SurrogateKey first_key() const { return Has(kSimple) ? LoadAs<int64_t>(bytes_ + 1) : KeyAt(0); }
 
+  // The start and key of each version, in order of time. REQUIRES: !is_alias().
+  std::vector<std::pair<Micros, SurrogateKey>> Versions() const;
+
   Location location() const { return LoadAs<Location>(bytes_ + BodyEnd()); }
   Micros last_time() const { return LoadAs<Micros>(bytes_ + BodyEnd() + 8); }
   // Of the values last observed, if a row equal to them would need no further look.

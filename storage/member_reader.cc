@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace dimkey {
 namespace {
 
@@ -70,6 +72,50 @@ absl::Status MemberReader::ReadWhole(Location location, Member& member) {
   }
   SortOut(member);
   return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> MemberReader::ReadUpdated(View& view, Location location, uint64_t revision,
+                                                 Micros now, Member& member) {
+  member.Clear();
+  touches_.clear();
+  const Location newest = location;
+  const auto step = [&] {
+    RETURN_IF_ERROR(ReadRecord(location, record_));
+    AddRecord(member);
+    location = record_.base;
+    return absl::OkStatus();
+  };
+  Micros updated_from = kEndOfTime;
+  do {
+    RETURN_IF_ERROR(step());
+    if (record_.revision > revision)
+      updated_from = std::min(updated_from, record_.change.touches_from);
+    for (const Version& version : record_.change.versions) {
+      if (version.updated > revision) updated_from = std::min(updated_from, version.from);
+    }
+  } while (location != 0 && record_.revision > revision);
+
+  std::vector<std::pair<Micros, SurrogateKey>> all;
+  if (location != 0) {
+    view.Release();
+    ASSIGN_OR_RETURN(const Head head, view.Find(record_.key));
+    if (head && head.location() == newest) all = head.Versions();
+  }
+  size_t left_out = 0;
+  while (left_out + 1 < all.size() && all[left_out + 1].first < std::min(updated_from, now))
+    ++left_out;
+  absl::flat_hash_set<SurrogateKey> wanted;
+  for (const auto& [from, key] : std::span(all).subspan(left_out)) wanted.insert(key);
+  for (size_t seen = 0; location != 0;) {
+    for (; seen < member.versions.size(); ++seen) wanted.erase(member.versions[seen].key);
+    if (left_out > 0 && wanted.empty()) break;
+    RETURN_IF_ERROR(step());
+  }
+  SortOut(member);
+  if (left_out > 0) {
+    std::erase_if(member.versions, [&](const Version& v) { return v.from < all[left_out].first; });
+  }
+  return left_out;
 }
 
 // Collects everything backwards.

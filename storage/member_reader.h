@@ -33,6 +33,11 @@ class MemberReader {
   // As ReadWhole, but only the tail if that serves rows from `earliest` on.
   absl::Status ReadFor(Head head, Micros earliest, Member& member);
 
+  // As ReadWhole, but need not go back further than the version that is current at `now`, or the
+  // one before those updated after `revision`. Returns how many earlier ones it left out.
+  absl::StatusOr<size_t> ReadUpdated(View& view, Location location, uint64_t revision, Micros now,
+                                     Member& member);
+
   // Visits the records in blocks [BlockOf(from), end), starting at `from`, until `visit` returns
   // false. The record lasts for the call.
   using RecordVisitor = absl::FunctionRef<absl::StatusOr<bool>(Location, const Record&)>;

@@ -289,6 +289,26 @@ TEST(LoadConcurrency, ALargeSnapshotLeavesNoFileIfRefusedAndIsWholeIfNot) {
   }
 }
 
+TEST_P(Api, TheChangesToALongHistoryAreItsRowsInAWholeExport) {
+  uint64_t revision = 0;
+  // In order, but for a late row and a correction.
+  for (const int day : {10, 11, 12, 14, 15, 16, 17, 13, 18, 15, 19}) {
+    v1::UpsertOptions options;
+    options.set_at(absl::StrCat("2024-01-", day));
+    const v1::Load load =
+        store_.Upsert("d", MakeRows({"k", "v"}, {{"deep", absl::StrCat(revision)}}), options)
+            .load();
+    if (revision != 0) {
+      std::vector<NamedRow> expected = store_.Export("d");
+      std::erase_if(expected,
+                    [&](const NamedRow& row) { return row.at("updated_by_load") != load.id(); });
+      EXPECT_GE(expected.size(), 2);
+      EXPECT_EQ(store_.Export("d", revision), expected) << day;
+    }
+    revision = load.revision();
+  }
+}
+
 TEST_P(Api, AChangeThatComesDueIsInTheNextExport) {
   const Micros due = Now() + kSecond / 2;
   v1::UpsertOptions options;

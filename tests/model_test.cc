@@ -25,7 +25,8 @@ class History {
         random_(seed),
         name_(absl::StrCat("d", seed)),
         sequenced_(seed % 4 == 0),
-        undated_(seed % 4 == 1) {
+        undated_(seed % 4 == 1),
+        has_previous_(seed % 8 < 4) {
     model_.reaches_back = seed % 3 != 0 || undated_;
     ApplySchema();
   }
@@ -68,8 +69,8 @@ class History {
                                         column == "s" && scd == 1 ? ", scope: current" : "",
                                         Shown(column) != column ? ", renamed_from: b}" : "}"));
     }
-    if (types.empty())
-      attributes.push_back("{name: was, previous_of: a}, {name: is, current_of: a}");
+    if (types.empty() && has_previous_) attributes.push_back("{name: was, previous_of: a}");
+    if (types.empty()) attributes.push_back("{name: is, current_of: a}");
     trace_ += absl::StrJoin(attributes, " ") + "\n";
     store_.Apply(absl::StrCat("dimensions: [{name: ", name_,
                               ", key: [{name: k}], on_unknown: infer, first_version: ",
@@ -310,6 +311,7 @@ class History {
   const std::string name_;
   const bool sequenced_;
   const bool undated_;
+  const bool has_previous_;  // Without, an export of changes reads only the end of a history.
   std::set<std::string> columns_ = {"a", "b", "e", "s", "z"};
   bool renamed_ = false;
   Model model_;
