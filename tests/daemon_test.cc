@@ -197,7 +197,7 @@ TEST_F(Dimkeyd, AKilledUpsertIsWholeOrAbsent) {
 
 TEST_F(Dimkeyd, AClientGivesUpAtItsDeadline) {
   Client client(daemon_->address(), {.timeout = std::chrono::milliseconds(200)});
-  daemon_->Signal(SIGSTOP);
+  daemon_->Freeze();
   EXPECT_THAT(client.Lookup(MakeLookup("customer", {"C17"})),
               Fails(absl::StatusCode::kDeadlineExceeded, ""));
   daemon_->Wait(SIGKILL);

@@ -81,6 +81,11 @@ Process::~Process() {
 
 void Process::Signal(int signal) const { kill(pid_, signal); }
 
+void Process::Freeze() const {
+  Signal(SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
 int64_t Process::Kilobytes(const std::string& figure) const {
   const std::string status = ReadFile("/proc/" + std::to_string(pid_) + "/status");
   return std::stoll(status.substr(status.find(figure + ':') + figure.size() + 1));

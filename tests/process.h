@@ -39,6 +39,8 @@ class Process {
   ~Process();
 
   void Signal(int signal) const;
+  // Returns once every thread has stopped, which is later than SIGSTOP is sent. SIGCONT ends it.
+  void Freeze() const;
   // Sends `signal`, unless it is 0, and waits. Returns the exit status, or 128 plus a signal.
   int Wait(int signal = 0);
   // A figure of its memory that /proc has, such as VmRSS.

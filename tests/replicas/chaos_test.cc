@@ -180,7 +180,7 @@ TEST(Chaos, LeavesAHistoryThatOneServerCouldHaveGiven) {
         progress();
         cluster.Start(victim);
       } else if (fault == "freeze") {
-        cluster.daemon(victim).Signal(SIGSTOP);
+        cluster.daemon(victim).Freeze();
         progress();
         cluster.daemon(victim).Signal(SIGCONT);
       } else if (fault == "cut") {
