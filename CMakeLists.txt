@@ -45,12 +45,14 @@ find_package(nlohmann_json CONFIG REQUIRED)
 # Its CMake target has a different name from one release to the next.
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
-# Linked in, RocksDB is quicker to start and to call. And with calls moving between threads, glibc's
+# Linked in, libraries are quicker to start and to call. And with calls moving between threads, glibc's
 # allocator holds many times the memory that is in use. Sanitizers need their own way with both.
 if(DIMKEY_SANITIZE)
   set(rocksdb RocksDB::rocksdb-shared)
 else()
   set(rocksdb RocksDB::rocksdb)
+  include(cmake/link_in.cmake)
+  link_in_grpc()
   pkg_check_modules(jemalloc REQUIRED IMPORTED_TARGET jemalloc)
   set(allocator PkgConfig::jemalloc)
 endif()

@@ -40,6 +40,20 @@ namespace dimkey {
   return to + size;
 }
 
+inline constexpr size_t kCopySlack = 32;
+
+// As CopyBytes, with no branch on the size of a short text. It may read on up to `readable`, and
+// needs room to write kCopySlack bytes too many.
+[[gnu::always_inline]] inline char* CopyWithSlack(string_view from, const char* readable,
+                                                  char* to) {
+  if (from.size() <= kCopySlack && readable - from.data() >= ptrdiff_t{kCopySlack}) [[likely]] {
+    std::memcpy(to, from.data(), kCopySlack);
+  } else if (!from.empty()) {
+    std::memcpy(to, from.data(), from.size());
+  }
+  return to + from.size();
+}
+
 // Writes a number in decimal, and returns its end. Needs room for 20 bytes. Surrogate keys have
 // lengths that no branch can predict, so up to eight digits are worked out side by side.
 inline char* PutDecimal(int64_t number, char* to) {

@@ -33,6 +33,7 @@ absl::StatusOr<std::shared_ptr<const DimensionSpec>> DimensionSpec::Make(
                            attribute.scd() != v1::SCD_2 && attribute.scope() != v1::SCOPE_CURRENT,
                            dropped, shared_since, attribute.aliases()});
     spec->has_dropped_cells |= dropped;
+    spec->has_type0_attributes |= attribute.scd() == v1::SCD_0;
   };
   for (const disk::StoredAttribute& attribute : stored.attributes()) {
     add_cell(attribute.definition(), attribute.dropped(), attribute.shared_since());

@@ -25,7 +25,9 @@ struct CellSpec {
   uint64_t shared_since = 0;
   google::protobuf::RepeatedPtrField<std::string> aliases;
 
-  bool Same(string_view a, string_view b) const { return a == b || SameValue(a, b, type, ignore); }
+  bool Same(string_view a, string_view b) const {
+    return SameBytes(a, b) || SameValue(a, b, type, ignore);
+  }
 };
 
 // A key part or attribute as it is exported.
@@ -66,6 +68,7 @@ struct DimensionSpec {
   std::vector<CellSpec> cells;
   std::vector<ColumnSpec> columns;
   bool has_dropped_cells = false;
+  bool has_type0_attributes = false;
   std::optional<Calendar> calendar;
 };
 

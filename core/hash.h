@@ -23,7 +23,7 @@ struct Fingerprint {
 }
 
 // The same in every process, so it can be stored.
-inline Fingerprint FingerprintOf(string_view bytes) {
+[[gnu::flatten]] inline Fingerprint FingerprintOf(string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
 }

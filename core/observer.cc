@@ -244,7 +244,8 @@ bool InScope(const DimensionSpec& spec, const SnapshotRule& snapshot, Row row) {
 }
 
 bool ConflictsWithType0(const DimensionSpec& spec, Row kept, Row row) {
-  return kept != row && AnyCell(kept, row, [&](size_t i, const Cell& a, const Cell& b) {
+  return spec.has_type0_attributes && kept != row &&
+         AnyCell(kept, row, [&](size_t i, const Cell& a, const Cell& b) {
            const CellSpec& cell = spec.cells[i];
            return i >= spec.key_parts && cell.scd == v1::SCD_0 && !Trim(TextOf(a)).empty() &&
                   !Trim(TextOf(b)).empty() && !cell.Same(*a, *b);

@@ -20,11 +20,18 @@ inline constexpr uint8_t kLongCell = 0xFF;
 
 inline constexpr size_t kMostCellOverhead = 5;
 
+inline bool IsShortCell(string_view text) { return text.size() + 1 < kLongCell; }
+// Writes what stands before a short cell's text. Returns the end.
+inline char* PutShortTag(string_view text, char* at) {
+  *at = static_cast<char>(text.size() + 1);
+  return at + 1;
+}
+
 // Writes `unset` unset cells and then one with `text`. Returns the end.
 inline char* PutCell(size_t unset, string_view text, char* at) {
   for (; unset > 0; --unset) *at++ = '\0';
-  if (text.size() + 1 < kLongCell) {
-    *at++ = static_cast<char>(text.size() + 1);
+  if (IsShortCell(text)) {
+    at = PutShortTag(text, at);
   } else {
     *at++ = static_cast<char>(kLongCell);
     at = CopyBytes(BytesOf(static_cast<uint32_t>(text.size())), at);
@@ -59,7 +66,7 @@ class CellReader {
 
   bool done() const { return rest_.empty(); }
 
-  Cell Next() {
+  [[gnu::always_inline]] Cell Next() {
     if (rest_.empty()) return std::nullopt;
     const auto tag = static_cast<uint8_t>(Take(1)[0]);
     if (tag == 0) return std::nullopt;
@@ -84,9 +91,25 @@ inline Cell CellAt(Row row, size_t index) {
   return reader.Next();
 }
 
+// Whether test(i, a's cell, b's cell) holds for some i.
+template <typename Test>
+[[gnu::always_inline]] inline bool AnyCell(Row a, Row b, Test test) {
+  CellReader from_a(a);
+  CellReader from_b(b);
+  for (size_t i = 0; !from_a.done() || !from_b.done(); ++i) {
+    if (test(i, from_a.Next(), from_b.Next())) return true;
+  }
+  return false;
+}
+
 // The row whose cell i is pick(i, a's cell, b's cell). It is `a` or `b` itself where it can be.
 template <typename Pick>
 Row CombineRows(Row a, Row b, Arena& arena, Pick pick) {
+  const auto departs_from_b = [&](size_t i, const Cell& x, const Cell& y) {
+    const Cell picked = pick(i, x, y);
+    return picked && y ? !SameBytes(*picked, *y) : picked || y;
+  };
+  if (!AnyCell(a, b, departs_from_b)) return b;
   thread_local std::string combined;
   combined.clear();
   RowWriter writer(combined);
@@ -95,7 +118,7 @@ Row CombineRows(Row a, Row b, Arena& arena, Pick pick) {
   for (size_t i = 0; !from_a.done() || !from_b.done(); ++i) {
     writer.Add(pick(i, from_a.Next(), from_b.Next()));
   }
-  if (combined == b) return b;
+
   return combined == a ? a : arena.Copy(combined);
 }
 
@@ -105,17 +128,6 @@ inline Row Overlay(Row base, Row top, Arena& arena) {
   return CombineRows(base, top, arena, [](size_t, const Cell& under, const Cell& over) {
     return over ? over : under;
   });
-}
-
-// Whether test(i, a's cell, b's cell) holds for some i.
-template <typename Test>
-bool AnyCell(Row a, Row b, Test test) {
-  CellReader from_a(a);
-  CellReader from_b(b);
-  for (size_t i = 0; !from_a.done() || !from_b.done(); ++i) {
-    if (test(i, from_a.Next(), from_b.Next())) return true;
-  }
-  return false;
 }
 
 }  // namespace dimkey

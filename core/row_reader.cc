@@ -137,7 +137,6 @@ bool RowReader::ReadOperation(string_view text, InputRow& row) const {
 }
 
 void RowReader::ReadOrder(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
-  row.time = at_;
   if (time_column_ >= 0) {
     const string_view text = columns[time_column_][index];
     row.time = times_.ParseEventTime(text);
@@ -202,16 +201,27 @@ void RowReader::ReadKey(const std::vector<ColumnView>& columns, size_t index, In
 bool RowReader::CopyCells(size_t index) {
   static_assert(kLongCell * kMaxColumns <= kMaxRowBytes);
   const size_t at = ends_.empty() ? 0 : ends_.back();
-  const size_t most = at + (kMostCellOverhead + kLongCell) * copied_.size();
+  const size_t most = at + (kMostCellOverhead + kLongCell) * copied_.size() + kCopySlack;
   if (most > cells_.size()) cells_.resize(2 * most);
   char* out = cells_.data() + at;
   for (const ColumnView* const column : std::span(copied_)) {
     const string_view text = (*column)[index];
-    if (text.size() > kLongCell) return false;
-    out = PutCell(0, text, out);
+    if (!IsShortCell(text)) return false;
+    out = CopyWithSlack(text, column->data().end(), PutShortTag(text, out));
   }
   ends_.push_back(out - cells_.data());
   return true;
+}
+
+// For a batch that has only keys and such values. Stops before a row that needs a closer look.
+[[gnu::flatten]] size_t RowReader::ReadPlainRows(const v1::RowNumbers& numbers, size_t index,
+                                                 size_t end) {
+  for (NormalisedKey key; index < end && !IsFull(); ++index) {
+    normaliser_.NormaliseRow(index, key);
+    if (!key.ok() || !CopyCells(index)) break;
+    rows_.emplace_back(RowNumber(numbers, index), at_).key = {key.bytes.data(), key.bytes.size()};
+  }
+  return index;
 }
 
 void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row) {
@@ -244,6 +254,10 @@ void RowReader::ReadCells(const std::vector<ColumnView>& columns, size_t index, 
     at = PutCell(std::exchange(unset, 0), text, &cells_[at]) - cells_.data();
   }
   ends_.push_back(at);
+}
+
+bool RowReader::IsFull() const {
+  return !ends_.empty() && (ends_.size() == kRowsAtOnce || ends_.back() > kMaxRowBytes);
 }
 
 absl::Status RowReader::Deliver(Sink sink) {
@@ -287,10 +301,18 @@ absl::Status RowReader::Read(const v1::Batch& batch, Sink sink) {
     copied_.push_back(&columns[column]);
   }
 
+  const bool plain = !copied_.empty() && batch.faults().empty() && specials_.empty() &&
+                     time_column_ < 0 && sequence_column_ < 0 && op_column_ < 0;
+
   auto fault = batch.faults().begin();
   for (size_t index = 0; index < rows; ++index) {
-    InputRow& row = rows_.emplace_back();
-    row.number = RowNumber(batch.rows(), index);
+    while (plain) {
+      index = ReadPlainRows(batch.rows(), index, rows);
+      if (!IsFull()) break;
+      RETURN_IF_ERROR(Deliver(sink));
+    }
+    if (index == rows) break;
+    InputRow& row = rows_.emplace_back(RowNumber(batch.rows(), index), at_);
     if (fault != batch.faults().end() && fault->index() == index) {
       row.fault = fault->cause().empty() ? "the row is unusable" : Printable(fault->cause());
       ++fault;
@@ -314,8 +336,7 @@ absl::Status RowReader::Read(const v1::Batch& batch, Sink sink) {
       ReadCells(columns, index, row);
     }
     // A fault may end the load, and must do so before a later row's does.
-    if (faulty || rows_.size() == kRowsAtOnce || ends_.back() > kMaxRowBytes)
-      RETURN_IF_ERROR(Deliver(sink));
+    if (faulty || IsFull()) RETURN_IF_ERROR(Deliver(sink));
   }
   RETURN_IF_ERROR(Deliver(sink));
   if (fault != batch.faults().end()) return Invalid("a batch's faults are out of order or range");

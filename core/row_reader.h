@@ -19,11 +19,13 @@ namespace dimkey {
 inline constexpr Micros kUndated = kBadTime;
 
 struct InputRow {
-  uint64_t number = 0;
+  InputRow(uint64_t row_number, Micros at) : number(row_number), time(at) {}
+
+  uint64_t number;
   string_view key;  // Normalised; empty if it is unreadable.
   Row row;
   Observation::Kind kind = Observation::kValues;
-  Micros time = kUndated;
+  Micros time;
   int64_t sequence = kNoSequence;  // In an import: the surrogate key.
   Micros until = kEndOfTime;       // In an import: the end of validity, as written.
   std::string fault;               // Why the row is unusable, if it is.
@@ -63,7 +65,9 @@ class RowReader {
   void ReadValidity(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   void ReadKey(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
   bool CopyCells(size_t index);
+  size_t ReadPlainRows(const v1::RowNumbers& numbers, size_t index, size_t end);
   void ReadCells(const std::vector<ColumnView>& columns, size_t index, InputRow& row);
+  bool IsFull() const;
   absl::Status Deliver(Sink sink);
 
   const DimensionSpec& spec_;

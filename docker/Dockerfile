@@ -19,7 +19,7 @@ FROM ${BASE}
 COPY --from=build /packages /usr/share/dimkey/packages
 RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/dimkey/packages \
-       apt-get install -y -qq --no-install-recommends ca-certificates tzdata \
+       apt-get install -y -qq --no-install-recommends ca-certificates libpq5 tzdata \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 dimkey \
     && useradd --uid 10001 --gid 10001 --home-dir /data --shell /usr/sbin/nologin dimkey \

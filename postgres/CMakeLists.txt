@@ -1,4 +1,5 @@
-pkg_check_modules(libpq REQUIRED IMPORTED_TARGET GLOBAL libpq)
+pkg_check_modules(libpq REQUIRED libpq)
 
 add_library(dimkey_postgres STATIC session.cc)
-target_link_libraries(dimkey_postgres PUBLIC dimkey_core PRIVATE PkgConfig::libpq)
+target_include_directories(dimkey_postgres SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
+target_link_libraries(dimkey_postgres PUBLIC dimkey_core PRIVATE ${CMAKE_DL_LIBS})

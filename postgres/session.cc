@@ -1,6 +1,5 @@
 #include "postgres/session.h"
 
-#include <libpq-fe.h>
 #include <poll.h>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/display.h"
+#include "postgres/libpq.h"
 
 namespace dimkey {
 namespace {
@@ -24,7 +24,7 @@ std::string OneLine(string_view text) {
 // that should have been escaped, that would be a piece of the password.
 absl::Status CheckUrl(const std::string& url) {
   const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
-      PQconninfoParse(url.c_str(), nullptr), PQconninfoFree);
+      PQ(conninfoParse)(url.c_str(), nullptr), PQ(conninfoFree));
   bool sound = options != nullptr;
   for (const PQconninfoOption* option = options.get(); sound && option->keyword != nullptr;
        ++option) {
@@ -51,7 +51,7 @@ uint64_t CopyRowOf(string_view context) {
 std::string TakeEscaped(char* escaped) {
   // Only text that is not UTF-8 has no escaped form, and then the statement must not parse.
   std::string text = escaped != nullptr ? escaped : "\"\"";
-  PQfreemem(escaped);
+  PQ(freemem)(escaped);
   return text;
 }
 
@@ -72,10 +72,10 @@ struct Parameters {
 };
 
 PgSession::Rows RowsOf(const PGresult* result) {
-  PgSession::Rows rows(PQntuples(result));
+  PgSession::Rows rows(PQ(ntuples)(result));
   for (int row = 0; row < std::ssize(rows); ++row) {
-    for (int i = 0; i < PQnfields(result); ++i) {
-      rows[row].emplace_back(PQgetvalue(result, row, i), PQgetlength(result, row, i));
+    for (int i = 0; i < PQ(nfields)(result); ++i) {
+      rows[row].emplace_back(PQ(getvalue)(result, row, i), PQ(getlength)(result, row, i));
     }
   }
   return rows;
@@ -89,6 +89,7 @@ bool IsPostgresUrl(string_view path) {
 
 absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(
     const std::string& url, const std::map<std::string, std::string>& defaults) {
+  RETURN_IF_ERROR(Libpq().status());
   RETURN_IF_ERROR(CheckUrl(url));
   // The URL overrides what stands before it, and not what follows.
   std::vector<const char*> keywords = {"fallback_application_name", "connect_timeout"};
@@ -101,40 +102,41 @@ absl::StatusOr<std::unique_ptr<PgSession>> PgSession::Connect(
   keywords.insert(keywords.end(), {"dbname", "client_encoding", nullptr});
   values.insert(values.end(), {url.c_str(), "UTF8", nullptr});
   std::unique_ptr<PgSession> session(
-      new PgSession(PQconnectdbParams(keywords.data(), values.data(), 1)));
+      new PgSession(PQ(connectdbParams)(keywords.data(), values.data(), 1)));
   PGconn* const connection = session->connection_;
-  if (PQstatus(connection) != CONNECTION_OK) {
-    return absl::UnavailableError("PostgreSQL: " + OneLine(PQerrorMessage(connection)));
+  if (PQ(status)(connection) != CONNECTION_OK) {
+    return absl::UnavailableError("PostgreSQL: " + OneLine(PQ(errorMessage)(connection)));
   }
-  PQsetNoticeProcessor(
+  PQ(setNoticeProcessor)
+  (
       connection, [](void*, const char*) {}, nullptr);
-  session->name_ = Printable(absl::StrCat("postgresql://", PQhost(connection), ":",
-                                          PQport(connection), "/", PQdb(connection)));
+  session->name_ = Printable(absl::StrCat("postgresql://", PQ(host)(connection), ":",
+                                          PQ(port)(connection), "/", PQ(db)(connection)));
   constexpr char kSettings[] = R"(SELECT set_config('DateStyle', 'ISO, YMD', false),
       set_config('TimeZone', 'UTC', false), set_config('IntervalStyle', 'iso_8601', false),
       set_config('extra_float_digits', '3', false),
       set_config('default_transaction_isolation', 'read committed', false))";
   RETURN_IF_ERROR(
-      session->Await(PQsendQuery(connection, kSettings) == 1, std::chrono::seconds(30)).status());
+      session->Await(PQ(sendQuery)(connection, kSettings) == 1, std::chrono::seconds(30)).status());
   return session;
 }
 
-PgSession::~PgSession() { PQfinish(connection_); }
+PgSession::~PgSession() { PQ(finish)(connection_); }
 
 absl::Status PgSession::Check(const PGresult* result) {
-  const ExecStatusType status = PQresultStatus(result);
+  const ExecStatusType status = PQ(resultStatus)(result);
   if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK || status == PGRES_COPY_IN ||
       status == PGRES_COPY_OUT) {
-    if (!absl::SimpleAtoi(PQcmdTuples(const_cast<PGresult*>(result)), &rows_changed_))
+    if (!absl::SimpleAtoi(PQ(cmdTuples)(const_cast<PGresult*>(result)), &rows_changed_))
       rows_changed_ = 0;
     return absl::OkStatus();
   }
-  const auto field = [&](int code) { return OrEmpty(PQresultErrorField(result, code)); };
+  const auto field = [&](int code) { return OrEmpty(PQ(resultErrorField)(result, code)); };
   error_code_ = std::string(field(PG_DIAG_SQLSTATE));
   const string_view context = field(PG_DIAG_CONTEXT);
   error_row_ = CopyRowOf(context);
   std::string message =
-      OneLine(error_code_.empty() ? PQerrorMessage(connection_) : field(PG_DIAG_MESSAGE_PRIMARY));
+      OneLine(error_code_.empty() ? PQ(errorMessage)(connection_) : field(PG_DIAG_MESSAGE_PRIMARY));
   if (const size_t at = context.find(", column "); error_row_ > 0 && at != string_view::npos) {
     absl::StrAppend(&message, " (", context.substr(at + 2, context.find(':', at) - at - 2), ")");
   }
@@ -142,17 +144,17 @@ absl::Status PgSession::Check(const PGresult* result) {
     absl::StrAppend(&message, "; ", absl::StripSuffix(OneLine(detail.substr(0, 400)), "."));
   }
   message = "PostgreSQL: " + ValidText(message);
-  return PQstatus(connection_) == CONNECTION_OK ? Refused(message)
-                                                : absl::UnavailableError(message);
+  return PQ(status)(connection_) == CONNECTION_OK ? Refused(message)
+                                                  : absl::UnavailableError(message);
 }
 
 absl::StatusOr<PgSession::Result> PgSession::Execute(const std::string& sql,
                                                      const Values& parameters) {
   const Parameters p(parameters);
   // Unlike PQexec, this refuses a second statement.
-  Result result(PQexecParams(connection_, sql.c_str(), p.count, nullptr, p.values.data(),
-                             p.sizes.data(), p.binary.data(), 1),
-                PQclear);
+  Result result(PQ(execParams)(connection_, sql.c_str(), p.count, nullptr, p.values.data(),
+                               p.sizes.data(), p.binary.data(), 1),
+                PQ(clear));
   RETURN_IF_ERROR(Check(result.get()));
   return result;
 }
@@ -163,22 +165,22 @@ absl::StatusOr<PgSession::Rows> PgSession::Query(const std::string& sql, const V
 }
 
 absl::StatusOr<PgSession::Result> PgSession::Await(bool sent, std::chrono::seconds patience) {
-  Result last(nullptr, PQclear);
-  for (int unsent = 0; sent && (unsent = PQflush(connection_)) >= 0;) {
-    if (unsent == 0 && PQisBusy(connection_) == 0) {
-      Result next(PQgetResult(connection_), PQclear);
+  Result last(nullptr, PQ(clear));
+  for (int unsent = 0; sent && (unsent = PQ(flush)(connection_)) >= 0;) {
+    if (unsent == 0 && PQ(isBusy)(connection_) == 0) {
+      Result next(PQ(getResult)(connection_), PQ(clear));
       if (!next) break;
       last = std::move(next);
       continue;
     }
-    pollfd socket{PQsocket(connection_),
+    pollfd socket{PQ(socket)(connection_),
                   static_cast<short>(unsent != 0 ? POLLIN | POLLOUT : POLLIN), 0};
     if (poll(&socket, 1, static_cast<int>(patience.count() * 1000)) == 0) {
       error_code_.clear();
       return absl::UnavailableError(
           absl::StrCat("PostgreSQL: no answer within ", patience.count(), " s"));
     }
-    sent = PQconsumeInput(connection_) == 1;
+    sent = PQ(consumeInput)(connection_) == 1;
   }
   RETURN_IF_ERROR(Check(last.get()));
   return last;
@@ -189,34 +191,35 @@ absl::StatusOr<PgSession::Rows> PgSession::QueryPrepared(const std::string& sql,
                                                          std::chrono::seconds patience) {
   auto known = prepared_.find(sql);
   if (known == prepared_.end()) {
-    PQsetnonblocking(connection_, 1);
+    PQ(setnonblocking)(connection_, 1);
     const std::string name = absl::StrCat("s", prepared_.size());
-    const bool sent = PQsendPrepare(connection_, name.c_str(), sql.c_str(), 0, nullptr) == 1;
+    const bool sent = PQ(sendPrepare)(connection_, name.c_str(), sql.c_str(), 0, nullptr) == 1;
     RETURN_IF_ERROR(Await(sent, patience).status());
     known = prepared_.emplace(sql, name).first;
   }
   const Parameters p(parameters);
-  const bool sent = PQsendQueryPrepared(connection_, known->second.c_str(), p.count,
-                                        p.values.data(), p.sizes.data(), p.binary.data(), 1) == 1;
+  const bool sent = PQ(sendQueryPrepared)(connection_, known->second.c_str(), p.count,
+                                          p.values.data(), p.sizes.data(), p.binary.data(), 1) == 1;
   ASSIGN_OR_RETURN(const Result result, Await(sent, patience));
   return RowsOf(result.get());
 }
 
 absl::StatusOr<std::vector<PgSession::Field>> PgSession::FieldsOf(const std::string& sql) {
-  Result result(PQprepare(connection_, "", sql.c_str(), 0, nullptr), PQclear);
+  Result result(PQ(prepare)(connection_, "", sql.c_str(), 0, nullptr), PQ(clear));
   RETURN_IF_ERROR(Check(result.get()));
-  result.reset(PQdescribePrepared(connection_, ""));
+  result.reset(PQ(describePrepared)(connection_, ""));
   RETURN_IF_ERROR(Check(result.get()));
   std::vector<Field> fields;
-  fields.reserve(PQnfields(result.get()));
-  for (int i = 0; i < PQnfields(result.get()); ++i) {
-    fields.push_back({PQfname(result.get(), i), PQftype(result.get(), i), PQfmod(result.get(), i)});
+  fields.reserve(PQ(nfields)(result.get()));
+  for (int i = 0; i < PQ(nfields)(result.get()); ++i) {
+    fields.push_back(
+        {PQ(fname)(result.get(), i), PQ(ftype)(result.get(), i), PQ(fmod)(result.get(), i)});
   }
   return fields;
 }
 
 std::string PgSession::Identifier(string_view name) const {
-  return TakeEscaped(PQescapeIdentifier(connection_, name.data(), name.size()));
+  return TakeEscaped(PQ(escapeIdentifier)(connection_, name.data(), name.size()));
 }
 
 std::string PgSession::Identifiers(const Values& names, const char* prefix) const {
@@ -226,20 +229,20 @@ std::string PgSession::Identifiers(const Values& names, const char* prefix) cons
 }
 
 std::string PgSession::Literal(string_view text) const {
-  return TakeEscaped(PQescapeLiteral(connection_, text.data(), text.size()));
+  return TakeEscaped(PQ(escapeLiteral)(connection_, text.data(), text.size()));
 }
 
 absl::Status PgSession::Drain() {
   absl::Status status;
-  while (const Result result{PQgetResult(connection_), PQclear}) {
+  while (const Result result{PQ(getResult)(connection_), PQ(clear)}) {
     if (status.ok()) status = Check(result.get());
-    if (PQresultStatus(result.get()) == PGRES_COPY_IN) return Check(nullptr);
+    if (PQ(resultStatus)(result.get()) == PGRES_COPY_IN) return Check(nullptr);
   }
   return status;
 }
 
 absl::Status PgSession::PutCopy(string_view bytes) {
-  if (PQputCopyData(connection_, bytes.data(), static_cast<int>(bytes.size())) == 1)
+  if (PQ(putCopyData)(connection_, bytes.data(), static_cast<int>(bytes.size())) == 1)
     return absl::OkStatus();
   // The server may have ended the COPY with an error of its own.
   absl::Status ended = Drain();
@@ -247,17 +250,17 @@ absl::Status PgSession::PutCopy(string_view bytes) {
 }
 
 absl::Status PgSession::EndCopy() {
-  const bool sent = PQputCopyEnd(connection_, nullptr) == 1;
+  const bool sent = PQ(putCopyEnd)(connection_, nullptr) == 1;
   RETURN_IF_ERROR(Drain());
   return sent ? absl::OkStatus() : Check(nullptr);
 }
 
 absl::StatusOr<bool> PgSession::GetCopy(std::string& out) {
   char* row = nullptr;
-  const int size = PQgetCopyData(connection_, &row, 0);
+  const int size = PQ(getCopyData)(connection_, &row, 0);
   if (size > 0) {
     out.append(row, size);
-    PQfreemem(row);
+    PQ(freemem)(row);
     return true;
   }
   RETURN_IF_ERROR(size == -1 ? Drain() : Check(nullptr));

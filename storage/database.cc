@@ -124,8 +124,9 @@ absl::Status Database::ReopenIfStopped() {
 }
 
 absl::Status Database::Doubting(const Transaction& transaction, absl::Status failure) {
+  if (failure.ok()) return failure;
   const std::lock_guard lock(handles_->mutex);
-  if (failure.ok() || !handles_->rocks->stopped()) return failure;
+  if (!handles_->rocks->stopped()) return failure;
   for (const Edit& edit : transaction.edits) handles_->doubted.emplace_back(edit.family, edit.key);
   return failure;
 }

@@ -12,9 +12,10 @@ struct Database::Reader::Pin {
 
 // For one read, which holds its opening.
 struct Database::Reader::Access {
-  explicit Access(const Reader& reader)
+  Access(const Reader& reader, Family family)
       : rocks(reader.pin_ ? reader.pin_->rocks : reader.handles_->Current()) {
     if (reader.pin_) options.snapshot = reader.pin_->snapshot;
+    options.fill_cache = family == Family::kKeyed;
   }
 
   std::shared_ptr<Rocks> rocks;
@@ -29,8 +30,7 @@ Database::Reader Database::Snapshot() const {
 
 absl::StatusOr<bool> Database::Reader::Get(Family family, string_view key,
                                            std::string& value) const {
-  auto [rocks, options] = Access(*this);
-  options.fill_cache = family == Family::kKeyed;
+  auto [rocks, options] = Access(*this, family);
   const rocksdb::Status status = rocks->db().Get(options, (*rocks)[family], ToSlice(key), &value);
   if (status.IsNotFound()) return false;
   RETURN_IF_ERROR(FromRocks(status));
@@ -57,8 +57,7 @@ absl::Status Database::Reader::GetMany(Family family, string_view prefix,
   }
   std::vector<rocksdb::PinnableSlice> values(keys.size());
   std::vector<rocksdb::Status> statuses(keys.size());
-  auto [rocks, options] = Access(*this);
-  options.fill_cache = family == Family::kKeyed;
+  auto [rocks, options] = Access(*this, family);
   rocks->db().MultiGet(options, (*rocks)[family], keys.size(), slices.data(), values.data(),
                        statuses.data());
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -81,7 +80,7 @@ absl::Status Database::Reader::ScanBack(Family family, string_view prefix, strin
 
 absl::Status Database::Reader::Iterate(Family family, string_view prefix, string_view from,
                                        bool back, Visitor visit) const {
-  auto [rocks, options] = Access(*this);
+  auto [rocks, options] = Access(*this, family);
   options.fill_cache = false;
   const std::unique_ptr<rocksdb::Iterator> it(rocks->db().NewIterator(options, (*rocks)[family]));
   const std::string start = absl::StrCat(prefix, from);

@@ -24,7 +24,8 @@ KeyIndex::KeyIndex(size_t count, size_t bytes, std::shared_ptr<Pages> arena)
       arena_(arena_pages_->As<char>()) {}
 
 size_t KeyIndex::BytesFor(size_t count, size_t bytes) {
-  return SlotsFor(count) * sizeof(uint64_t) + bytes + kFirstOffset;
+  return SlotsFor(count) * sizeof(uint64_t) +
+         (bytes + kFirstOffset) * (kLeastEntryBytes + 1) / kLeastEntryBytes;
 }
 
 bool KeyIndex::HasRoom(size_t count, size_t more_bytes) const {
@@ -56,7 +57,7 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
   }
   for (size_t i = 0; i < keys.size(); ++i) {
     const uint64_t slot = slots_[Locate(positions[i], hashes[i], keys[i])];
-    heads[i] = slot == 0 ? Head() : Head(arena_ + OffsetIn(slot) + 2 + keys[i].size());
+    heads[i] = slot == 0 ? Head() : Entry(arena_ + OffsetIn(slot)).head();
   }
 }
 
@@ -78,7 +79,7 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
     for (size_t at = cursor; steps > 0 && at < published_; --steps, at = After(at)) {
       const Entry entry(arena_ + at);
       if (!SameBytes(entry.key(), keys[i])) continue;
-      if (current_.Has(at / kLeastEntryBytes)) heads[i] = entry.head();
+      if (starts_[at / kLeastEntryBytes] != 0) heads[i] = entry.head();
       cursor = After(at);
       strays = 0;
       break;
@@ -101,7 +102,7 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
 
 KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
   const Staged staged{Hash64(key, seed_), used_};
-  if (key.data() == arena_ + used_ + 2) {
+  if (Entry::Around(head, key.size()).data() == arena_ + used_) {
     used_ += Entry::SizeOf(key, head);
     return staged;
   }
@@ -123,8 +124,8 @@ void KeyIndex::Publish(std::span<const Staged> staged) {
     const auto [hash, offset] = staged[i];
     const size_t position =
         Locate(NextCandidate(hash & mask_, hash), hash, Entry(arena_ + offset).key());
-    if (slots_[position] != 0) current_.Clear(OffsetIn(slots_[position]) / kLeastEntryBytes);
-    current_.Set(offset / kLeastEntryBytes);
+    if (slots_[position] != 0) starts_[OffsetIn(slots_[position]) / kLeastEntryBytes] = 0;
+    starts_[offset / kLeastEntryBytes] = offset % kLeastEntryBytes + 1;
     slots_[position] = (hash & ~kOffsetMask) | offset;
   }
   published_ = used_;

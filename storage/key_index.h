@@ -21,17 +21,23 @@ class Entry {
     Append(out, BytesOf(static_cast<uint16_t>(key.size())));
     Append(out, key);
   }
-  static size_t SizeOf(string_view key, Head head) { return 2 + key.size() + head.bytes().size(); }
+  static size_t SizeOf(string_view key, Head head) {
+    return kKeyAt + key.size() + head.bytes().size();
+  }
+  // REQUIRES: `head` is in an entry whose key has this size.
+  static Entry Around(Head head, size_t key_size) { return Entry(head.data() - key_size - kKeyAt); }
 
   const char* data() const { return bytes_; }
-  string_view key() const { return {bytes_ + 2, LoadAs<uint16_t>(bytes_)}; }
-  Head head() const { return Head(bytes_ + 2 + key().size()); }
+  string_view key() const { return {bytes_ + kKeyAt, LoadAs<uint16_t>(bytes_)}; }
+  Head head() const { return Head(key().end()); }
   void Prefetch() const {
     __builtin_prefetch(bytes_);
     __builtin_prefetch(bytes_ + 64);
   }
 
  private:
+  static constexpr size_t kKeyAt = sizeof(uint16_t);
+
   const char* bytes_;
 };
 
@@ -59,7 +65,7 @@ class KeyIndex {
 
   // The memory that such an index takes when it is new.
   static size_t BytesFor(size_t count, size_t bytes);
-  size_t bytes() const { return (mask_ + 1) * sizeof(uint64_t) + used_; }
+  size_t bytes() const { return (mask_ + 1) * sizeof(uint64_t) + used_ + used_ / kLeastEntryBytes; }
 
   // Publishing in place stops readers for as long as it takes, so a larger commit to a dimension of
   // `count` entries gets a new index.
@@ -97,22 +103,21 @@ class KeyIndex {
       pages_.As<uint8_t>()[entry / 8] |= 1 << (entry % 8);
       return clear;
     }
-    void Clear(uint32_t entry) { pages_.As<uint8_t>()[entry / 8] &= ~(1 << (entry % 8)); }
 
    private:
     Pages pages_;
   };
 
-  // Leaves out the entries that `except` has.
+  // In the order in which they were added. Leaves out the entries that `except` has.
   template <typename Visit>
   absl::Status ForEach(Visit visit, const Marks* except = nullptr) const {
     uint64_t offsets[kProbeBatch];
-    for (size_t slot = 0; slot <= mask_;) {
+    const size_t end = (published_ + kLeastEntryBytes - 1) / kLeastEntryBytes;
+    for (size_t number = 0; number < end;) {
       size_t count = 0;
-      for (; slot <= mask_ && count < kProbeBatch; ++slot) {
-        const uint64_t offset = offsets[count] = OffsetIn(slots_[slot]);
-        count +=
-            int{offset != 0} & int{except == nullptr || !except->Has(offset / kLeastEntryBytes)};
+      for (; number < end && count < kProbeBatch; ++number) {
+        offsets[count] = number * kLeastEntryBytes + starts_[number] - 1;
+        count += int{starts_[number] != 0} & int{except == nullptr || !except->Has(number)};
       }
       for (size_t i = 0; i < count; ++i) Entry(arena_ + offsets[i]).Prefetch();
       for (size_t i = 0; i < count; ++i) {
@@ -144,7 +149,7 @@ class KeyIndex {
     return position;
   }
   size_t OffsetOf(string_view key, Head head) const {
-    return head.data() - key.size() - 2 - arena_;
+    return Entry::Around(head, key.size()).data() - arena_;
   }
   size_t After(size_t offset) const {
     const Entry entry(arena_ + offset);
@@ -162,7 +167,10 @@ class KeyIndex {
   char* const arena_;
   size_t used_ = kFirstOffset;
   size_t published_ = kFirstOffset;  // Readers stay below this.
-  Marks current_{*this};             // The entries that have a slot.
+  // By number: 0 unless such an entry has a slot, and then one more than what its number leaves of
+  // its offset.
+  Pages start_pages_{capacity_ / kLeastEntryBytes + 1};
+  uint8_t* const starts_ = start_pages_.As<uint8_t>();
 };
 
 }  // namespace dimkey

@@ -66,14 +66,19 @@ absl::Status Upsert::Stage(std::span<const InputRow> rows) {
   Fingerprint fingerprints[RowReader::kRowsAtOnce];
   bool unchanged[RowReader::kRowsAtOnce] = {};
   rows_read_ += rows.size();
-  for (size_t i = 0; i < rows.size(); ++i) fingerprints[i] = FingerprintOf(rows[i].row);
+  // Each step of the digest waits for the last, so the next row is hashed meanwhile.
+  if (!rows.empty()) fingerprints[0] = FingerprintOf(rows[0].row);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + 1 < rows.size()) fingerprints[i + 1] = FingerprintOf(rows[i + 1].row);
+    digest_.Add(fingerprints[i], {rows[i].time, rows[i].sequence, rows[i].until, rows[i].kind});
+  }
   if (unchanged_->applies()) {
     View view = dimension_.Read(rows.size());
     RETURN_IF_ERROR(unchanged_->Sift(view, rows, fingerprints, rows_->size(), unchanged));
   }
   for (size_t i = 0; i < rows.size(); ++i) {
     const InputRow& row = rows[i];
-    digest_.Add(fingerprints[i], {row.time, row.sequence, row.until, row.kind});
+
     if (!row.fault.empty()) {
       RETURN_IF_ERROR(Reject(row.number, row.fault));
       has_unreadable_key_ |= row.key.empty();

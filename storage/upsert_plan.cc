@@ -79,11 +79,10 @@ class UpsertPlanner {
         members_.Use(std::move(missing.records));
         missing.Prefetch(view_, i + kMergedAtOnce);
       }
-      const std::string& key = missing.members[i].second;
-      view_.Release();
-      ASSIGN_OR_RETURN(const Head head, view_.Find(key));
-      RETURN_IF_ERROR(Load(head, StagedRows::kNone));
-      RETURN_IF_ERROR(Store(key, head, [&](uint32_t) { return changes_.NewKey(); }));
+      const Entry entry = missing.members[i].second;
+      RETURN_IF_ERROR(Load(entry.head(), StagedRows::kNone));
+      RETURN_IF_ERROR(
+          Store(entry.key(), entry.head(), [&](uint32_t) { return changes_.NewKey(); }));
     }
     return absl::OkStatus();
   }
@@ -110,7 +109,8 @@ class UpsertPlanner {
       records = std::make_unique<RecordPrefetch>(view, locations);
     }
 
-    std::vector<std::pair<Location, std::string>> members;
+    std::vector<std::pair<Location, Entry>> members;
+    std::unique_ptr<Arena> entries = std::make_unique<Arena>();
     std::unique_ptr<RecordPrefetch> records;
   };
 
@@ -118,20 +118,24 @@ class UpsertPlanner {
   absl::StatusOr<Missing> FindMissing() const {
     const SnapshotRule& snapshot = *rules_.snapshot;
     Missing missing;
+    std::string entry;
     const auto consider = [&](string_view key, Head head) {
       if (head.is_alias() || keys::IsSpecialMember(key)) return absl::OkStatus();
       // One that is not live, and has nothing later, is absent already.
       const bool settled = head.last_time() <= snapshot.time && !snapshot.redates_undated() &&
                            head.At(snapshot.time, false).miss != v1::MISS_REASON_UNSPECIFIED;
-      if (!settled && (present_ != nullptr || !rows_.Contains(key)))
-        missing.members.emplace_back(head.location(), key);
+      if (settled || (present_ == nullptr && rows_.Contains(key))) return absl::OkStatus();
+      entry.clear();
+      Entry::AppendKey(key, entry);
+      Append(entry, head.bytes());
+      missing.members.emplace_back(head.location(), missing.entries->Copy(entry).data());
       return absl::OkStatus();
     };
     RETURN_IF_ERROR(present_ != nullptr ? view_.index()->ForEach(consider, present_)
                                         : view_.ForEachHead(consider));
     // The order of blocks is quick to read, and numbers any new keys alike with or without an
     // index.
-    std::sort(missing.members.begin(), missing.members.end());
+    std::ranges::sort(missing.members, {}, &std::pair<Location, Entry>::first);
     missing.Prefetch(view_, 0);
     return missing;
   }

@@ -147,8 +147,10 @@ absl::Status CsvReader::DropEmptyRows(CsvChunk& chunk) {
     const auto blank = [&](CsvField field) {
       return IsBlank(FieldValue(chunk.text, field, scratch));
     };
+    const bool has_text = fields[0].end > fields[0].begin && raw[0] > '"' && raw[0] <= '~';
     // With one column, a value that equals the header could be a real key.
-    if (std::all_of(fields.begin(), fields.end(), blank) || (raw == header_ && fields.size() > 1)) {
+    if ((!has_text && std::all_of(fields.begin(), fields.end(), blank)) ||
+        (raw == header_ && fields.size() > 1)) {
       ++skipped_;
     } else {
       *kept++ = row;

@@ -69,18 +69,20 @@ void TableReader::ReadColumn(const CsvChunk& chunk, std::span<const CsvRow> rows
   }
   column.set_name(names_[index]);
   column.mutable_offsets()->assign((rows.size() + 1) * 4, '\0');
-  column.mutable_data()->resize(bytes);
+  column.mutable_data()->resize(bytes + kCopySlack);
   char* offset = column.mutable_offsets()->data();
   char* const data = column.mutable_data()->data();
   std::string scratch;
   uint32_t size = 0;
   // In locals, since each byte that is stored could otherwise have changed them.
   const char* const text = chunk.text.data();
+  const char* const text_end = text + chunk.text.size();
   const bool plain = plain_;
   for (const CsvRow& row : rows) {
     if (index < row.fields) {
       if (const CsvField field = fields[row.first_field]; plain && !field.quoted) [[likely]] {
-        size = CopyBytes({text + field.begin, size_t{field.end} - field.begin}, data + size) - data;
+        const string_view value(text + field.begin, size_t{field.end} - field.begin);
+        size = CopyWithSlack(value, text_end, data + size) - data;
       } else if (const std::optional<string_view> value = Value(chunk, row, index, scratch)) {
         CopyBytes(*value, data + size);
         size += value->size();
