@@ -2,6 +2,7 @@
 
 #include <rocksdb/utilities/backup_engine.h>
 
+#include "core/cores.h"
 #include "storage/database_handles.h"
 
 namespace dimkey {
@@ -19,8 +20,10 @@ absl::Status FromBackup(const rocksdb::Status& status) {
 template <typename Engine>
 absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(const std::filesystem::path& directory) {
   Engine* engine = nullptr;
-  RETURN_IF_ERROR(FromBackup(Engine::Open(rocksdb::BackupEngineOptions(directory.string()),
-                                          rocksdb::Env::Default(), &engine)));
+  rocksdb::BackupEngineOptions options(directory.string());
+  // Files are copied side by side, since their checksums take a core each.
+  options.max_background_operations = static_cast<int>(UsableCores() / 2 + 1);
+  RETURN_IF_ERROR(FromBackup(Engine::Open(options, rocksdb::Env::Default(), &engine)));
   return std::unique_ptr<Engine>(engine);
 }
 

@@ -206,7 +206,7 @@ void RecordEncoder::Encode(const Record& record, std::string& block) {
   out.Put(body_);
 }
 
-absl::StatusOr<string_view> NextRecord(string_view block, size_t& offset) {
+[[gnu::flatten]] absl::StatusOr<string_view> NextRecord(string_view block, size_t& offset) {
   Decoder in(block.substr(std::min(offset, block.size())));
   const string_view record = in.Bytes();
   if (!in.ok()) return Damaged("a record runs past its block");
@@ -219,7 +219,7 @@ void EraseRecord(std::string& block, size_t offset) {
   block.replace(offset - size, size, size, '\0');
 }
 
-absl::Status DecodeRecord(string_view bytes, Record& record) {
+[[gnu::flatten]] absl::Status DecodeRecord(string_view bytes, Record& record) {
   Decoder in(bytes);
   record.key = in.Bytes();
   const uint64_t flags = in.Varint();

@@ -138,7 +138,8 @@ absl::StatusOr<std::shared_ptr<Rocks>> Rocks::Open(const std::filesystem::path& 
   options.env = rocks->env_.get();
   options.listeners.push_back(std::make_shared<ErrorListener>(rocks->stopped_));
   options.max_bgerror_resume_count = 0;
-  options.max_open_files = -1;  // See Retire.
+  options.max_open_files = -1;            // See Retire.
+  options.advise_random_on_open = false;  // An export reads blocks one by one, but in order.
   options.create_if_missing = true;
   options.create_missing_column_families = true;
   // The default mode opens a damaged log and drops what follows, which would rewind the key

@@ -51,6 +51,8 @@ class Verifier {
   }
 
  private:
+  using PlacedHead = std::pair<Location, uint64_t>;  // With a hash of its key and bytes.
+
   void Problem(const std::string& text) {
     if (response_.problems_size() < kMaxProblems) response_.add_problems(text);
   }
@@ -66,17 +68,19 @@ class Verifier {
     return Hash64(head.bytes(), Hash64(key, 0));
   }
 
-  std::optional<uint64_t> HeadAt(Location location) const {
-    const auto found =
-        std::lower_bound(heads_.begin(), heads_.end(), std::pair(location, uint64_t{0}));
-    if (found == heads_.end() || found->first != location) return std::nullopt;
-    return found->second;
+  bool IsHeadAt(Location location) const {
+    const auto found = std::ranges::lower_bound(heads_, location, {}, &PlacedHead::first);
+    return found != heads_.end() && found->first == location;
   }
 
+  // REQUIRES: records come in order.
   absl::Status CheckRecord(Location location, const Record& record) {
-    if (HeadAt(record.previous)) return Damaged("the head is out of date");
-    const std::optional<uint64_t> hash = HeadAt(location);
-    if (!hash) return absl::OkStatus();
+    if (record.previous != 0 && IsHeadAt(record.previous))
+      return Damaged("the head is out of date");
+    while (next_head_ < heads_.size() && heads_[next_head_].first < location) ++next_head_;
+    if (next_head_ == heads_.size() || heads_[next_head_].first != location)
+      return absl::OkStatus();
+    const uint64_t hash = heads_[next_head_].second;
     ++heads_met_;
     arena_.Clear();
     view_.Release();
@@ -84,11 +88,11 @@ class Verifier {
     if (!keys::IsSpecialMember(record.key)) RETURN_IF_ERROR(CheckVersions());
     // A fingerprint leaves out the attributes that were dropped when it was made, so it is only
     // compared where the schema has not changed since.
-    bool agrees = Agrees(location, record,
-                         FingerprintFor(view_.spec(), member_, record.known, arena_), *hash);
+    bool agrees =
+        Agrees(location, record, FingerprintFor(view_.spec(), member_, record.known, arena_), hash);
     if (!agrees && record.revision < view_.stored().schema_revision()) {
       ASSIGN_OR_RETURN(const Head stored, view_.Find(record.key));
-      agrees = stored && Agrees(location, record, stored.fingerprint(), *hash);
+      agrees = stored && Agrees(location, record, stored.fingerprint(), hash);
     }
     if (!agrees) return Damaged("the head disagrees with the records");
     if (record.alias_of) {
@@ -136,7 +140,8 @@ class Verifier {
   Member member_;
   std::vector<Run> runs_;
   std::vector<SurrogateKey> keys_;
-  std::vector<std::pair<Location, uint64_t>> heads_;  // With a hash of each key and head.
+  std::vector<PlacedHead> heads_;
+  size_t next_head_ = 0;
   uint64_t heads_met_ = 0;
   std::string head_;
   v1::VerifyResponse response_;

@@ -1,4 +1,5 @@
 // Files that are packed, encoded, or not text at all.
+#include "absl/strings/str_join.h"
 #include "tests/harness.h"
 
 namespace dimkey {
@@ -50,6 +51,28 @@ TEST_F(Files, PackedOnesReadAsPlainOnes) {
     damaged[damaged.size() - 1] ^= 1;
     EXPECT_EQ(Load(damaged).status, 1);
   }
+}
+
+// Short values are copied by other code than long ones, and the last of a column by yet another.
+TEST_F(Files, ValuesOfEverySizeComeBack) {
+  store_.Apply("dimensions: [{name: e, key: [{name: k}], attributes: [{name: v}, {name: w}]}]");
+  const auto row = [](size_t i) {
+    return Texts{absl::StrCat("k", i), std::string(i % 300, 'v'), std::string((900 - i) % 40, 'w')};
+  };
+  std::string csv = "k,v,w";
+  for (size_t i = 0; i < 900; ++i) absl::StrAppend(&csv, "\n", absl::StrJoin(row(i), ","));
+  EXPECT_THAT(store_.Cli({"upsert", "e", "-"}, csv).err, testing::HasSubstr("900 inserted"));
+  const std::vector<NamedRow> rows = store_.Export("e");
+  ASSERT_EQ(rows.size(), 901);
+  for (size_t i = 0; i < 900; ++i) {
+    ASSERT_EQ((Texts{rows[i + 1].at("k"), rows[i + 1].at("v"), rows[i + 1].at("w")}), row(i));
+  }
+  // Another column order and a quote take the slower paths, which must store the same bytes.
+  csv = "w,op,v,k";
+  for (size_t i = 0; i < 900; ++i)
+    absl::StrAppend(&csv, "\n\"", row(i)[2], "\",U,", row(i)[1], ",", row(i)[0]);
+  EXPECT_THAT(store_.Cli({"upsert", "e", "-", "--op-column", "op"}, csv).err,
+              testing::HasSubstr("900 unchanged"));
 }
 
 TEST_F(Files, OthersAreNamed) {

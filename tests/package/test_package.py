@@ -42,7 +42,9 @@ def debs(tmp_path_factory):
 
 def test_the_deb_runs_the_demo(debs):
     [deb] = debs.glob("dimkey_*.deb")
-    assert "libjemalloc" in run("dpkg-deb", "--field", deb, "Depends")
+    depends = run("dpkg-deb", "--field", deb, "Depends")
+    assert "libjemalloc" in depends
+    assert "libpq5" in depends
     run("apt-get", "install", "--simulate", *debs.glob("*.deb"))
     path = f"{debs}/root/usr/bin:/usr/bin:/bin"
     output = run(ROOT / "examples/demo.sh", env={"PATH": path}, cwd=debs)
