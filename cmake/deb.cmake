@@ -11,7 +11,8 @@ set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME dimkey)
 set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The dimkeyd service, the dimkey command and the protos.")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SECTION database)
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "libpq5, passwd, tzdata")
+# libpq is loaded at run time, so dpkg does not see it.
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "ca-certificates, libpq5, passwd, tzdata")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA
     ${PROJECT_SOURCE_DIR}/packaging/postinst ${PROJECT_SOURCE_DIR}/packaging/prerm)
 
