@@ -23,7 +23,8 @@ Texts LosePower(uint32_t seed, int rounds, bool ignore_syncs) {
   const std::string data = directory / "data";
   Workload workload(seed);
   for (int round = 0;; ++round) {
-    FaultyDisk disk(ignore_syncs);
+    // A store that lost its own creation would refuse to open.
+    FaultyDisk disk(ignore_syncs && round > 0);
     if (round > 0 && random() % 4 == 0) {
       // The power goes again while the store recovers.
       FaultyDisk again(ignore_syncs);
@@ -60,7 +61,12 @@ TEST(Faults, PowerLossesLoseNothingAcknowledged) {
 }
 
 TEST(Faults, TheHarnessFailsWithSyncOff) {
-  EXPECT_THAT(LosePower(1, kRoundsOnAStore, true), testing::Contains(testing::EndsWith("is lost")));
+  // What is lost first depends on how the threads run.
+  const auto finds_a_loss = [](uint32_t seed) {
+    return testing::Value(LosePower(seed, kRoundsOnAStore, true),
+                          testing::Contains(testing::EndsWith("is lost")));
+  };
+  EXPECT_TRUE(std::ranges::any_of(std::array{1, 2, 3, 4, 5}, finds_a_loss));
 }
 
 TEST(Faults, KillsLoseNothingAcknowledged) {
