@@ -18,7 +18,12 @@ namespace {
 using std::chrono::milliseconds;
 
 // How long a server asks for that is overloaded, or a replica that lacks PostgreSQL.
-std::optional<milliseconds> PushbackOf(const grpc::ClientContext& context) {
+std::optional<milliseconds> PushbackOf(const absl::Status& status,
+                                       const grpc::ClientContext& context) {
+  if (!absl::IsResourceExhausted(status) && !absl::IsUnavailable(status)) return std::nullopt;
+  // Short of memory for what is arriving, the server's gRPC resets a call before dimkeyd sees it.
+  if (absl::IsResourceExhausted(status) && absl::StrContains(status.message(), "RST_STREAM"))
+    return milliseconds(0);
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto found = trailers.find(kPushbackHeader);
   uint32_t time = 0;
@@ -163,9 +168,7 @@ bool Connection::Retries::Again(const grpc::Status& outcome, const grpc::ClientC
         "the server ended the call: it is stopping, or this end was silent for its "
         "--stall-seconds");
   }
-  const std::optional<milliseconds> pushback =
-      absl::IsResourceExhausted(status_) || absl::IsUnavailable(status_) ? PushbackOf(context)
-                                                                         : std::nullopt;
+  const std::optional<milliseconds> pushback = PushbackOf(status_, context);
   if (pushback) connection_.reached_ = true;
   if (!pushback && !cancelled && !absl::IsUnavailable(status_)) {
     Progressed();

@@ -56,11 +56,12 @@ class ReflectionGuard : public hooks::ServerInterceptorFactoryInterface {
 
 void Configure(const ServerOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // gRPC takes in a whole message, and inflates it, before it looks at its size.
+  // gRPC takes in a whole message, and inflates it, before it looks at its size. One of the largest
+  // must fit while the last one's memory is still being given back.
   builder.SetResourceQuota(
       grpc::ResourceQuota()
           .SetMaxThreads(static_cast<int>(2 * options.limits.calls) + kSpareThreads)
-          .Resize(std::max(options.limits.request_bytes, 2 * kMaxMessageBytes)));
+          .Resize(std::max(options.limits.request_bytes, 3 * kMaxMessageBytes)));
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // With the default of two, a thread would start and end for nearly every batch in flight.

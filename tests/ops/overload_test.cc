@@ -94,6 +94,22 @@ TEST(OverloadConcurrency, RequestsShareTheirMemory) {
               IsInvalid("--request-memory"));
 }
 
+// Together they are too much for gRPC, which resets some while they arrive.
+TEST(Overload, LargeRequestsGetThroughInTurn) {
+  const TempDir directory;
+  const Daemon daemon(directory / "data", {"--request-memory", "128M", "--schema",
+                                           WriteFile(directory / "schema", kOpsSchema)});
+  v1::GetHistoryRequest request;
+  request.set_dimension("customer");
+  request.add_key(std::string(kMaxMessageBytes - 1000, 'k'));
+  std::vector<std::future<absl::Status>> calls(4);
+  for (auto& call : calls) {
+    call = std::async(std::launch::async,
+                      [&] { return Client(daemon.address()).GetHistory(request).status(); });
+  }
+  for (auto& call : calls) EXPECT_THAT(call.get(), IsInvalid("the key has"));
+}
+
 TEST(OverloadConcurrency, StalledStreamsAreCancelledAndIdleFollowersAreNot) {
   const TempDir directory;
   ServerOptions options;

@@ -128,6 +128,15 @@ def test_an_address_needs_a_port(address):
         dimkey.connect(address)
 
 
+def test_large_requests_that_grpc_resets_are_retried(tmp_path):
+    def ask(address):
+        with dimkey.connect(address) as client, pytest.raises(dimkey.Error, match="the key has"):
+            client.history("customer", "k" * (63 << 20))
+
+    with Daemon(tmp_path, "--request-memory", "128M") as daemon, ThreadPoolExecutor(5) as pool:
+        list(pool.map(ask, [daemon.address] * 5))
+
+
 def test_a_cancelled_call_and_overload_with_a_pushback_are_retried():
     seen = []
 

@@ -242,6 +242,8 @@ class _Retries:
         connection = self._connection
         code, message = failure.code(), failure.details()
         pushback = dict(failure.trailing_metadata() or ()).get("grpc-retry-pushback-ms", "")
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "RST_STREAM" in message:
+            pushback = "0"  # Short of memory, the server's gRPC reset it before dimkeyd saw it.
         if code == grpc.StatusCode.UNAVAILABLE and not pushback:
             message = f"no dimkeyd answers at {connection.address}: {message}"
             pause = self._pause
