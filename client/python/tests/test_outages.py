@@ -128,16 +128,7 @@ def test_an_address_needs_a_port(address):
         dimkey.connect(address)
 
 
-def test_large_requests_that_grpc_resets_are_retried(tmp_path):
-    def ask(address):
-        with dimkey.connect(address) as client, pytest.raises(dimkey.Error, match="the key has"):
-            client.history("customer", "k" * (63 << 20))
-
-    with Daemon(tmp_path, "--request-memory", "128M") as daemon, ThreadPoolExecutor(5) as pool:
-        list(pool.map(ask, [daemon.address] * 5))
-
-
-def test_a_cancelled_call_and_overload_with_a_pushback_are_retried():
+def test_a_cancelled_call_a_reset_and_overload_with_a_pushback_are_retried():
     seen = []
 
     def overloaded(request, context):
@@ -146,6 +137,9 @@ def test_a_cancelled_call_and_overload_with_a_pushback_are_retried():
             context.abort(grpc.StatusCode.CANCELLED, "")
         if len(seen) == 2:
             context.set_trailing_metadata([("grpc-retry-pushback-ms", "1")])
+        if len(seen) == 3:
+            reset = "Received RST_STREAM with error code 11"
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reset)
         context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"attempt {len(seen)}")
 
     handlers = {"Lookup": grpc.unary_unary_rpc_method_handler(overloaded)}
@@ -154,11 +148,11 @@ def test_a_cancelled_call_and_overload_with_a_pushback_are_retried():
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     with dimkey.connect(f"127.0.0.1:{port}") as client:
-        with pytest.raises(dimkey.Error, match="attempt 3") as caught:
+        with pytest.raises(dimkey.Error, match="attempt 4") as caught:
             client.lookup("customer", ["a"])
         assert caught.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
     server.stop(None)
-    assert seen == seen[:1] * 3
+    assert seen == seen[:1] * 4
 
 
 def test_threads_share_a_client(shop):
