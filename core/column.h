@@ -27,9 +27,9 @@ class ColumnView {
   string_view data() const { return data_; }
   string_view offsets() const { return {offsets_, size_ == 0 ? 0 : size_ * 4 + 4}; }
 
-  // Empty for null.
+  // Points into data(). Empty for null.
   string_view operator[](size_t row) const {
-    if (IsNull(row)) return "";
+    if (IsNull(row)) return {data_.data(), 0};
     const auto begin = LoadAs<uint32_t>(offsets_ + row * 4);
     return {data_.data() + begin, LoadAs<uint32_t>(offsets_ + row * 4 + 4) - begin};
   }

@@ -118,7 +118,6 @@ Row CombineRows(Row a, Row b, Arena& arena, Pick pick) {
   for (size_t i = 0; !from_a.done() || !from_b.done(); ++i) {
     writer.Add(pick(i, from_a.Next(), from_b.Next()));
   }
-
   return combined == a ? a : arena.Copy(combined);
 }
 

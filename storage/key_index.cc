@@ -102,7 +102,7 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
 
 KeyIndex::Staged KeyIndex::Stage(string_view key, Head head) {
   const Staged staged{Hash64(key, seed_), used_};
-  if (Entry::Around(head, key.size()).data() == arena_ + used_) {
+  if (key.data() == Entry(arena_ + used_).key().data()) {
     used_ += Entry::SizeOf(key, head);
     return staged;
   }

@@ -167,8 +167,7 @@ class KeyIndex {
   char* const arena_;
   size_t used_ = kFirstOffset;
   size_t published_ = kFirstOffset;  // Readers stay below this.
-  // By number: 0 unless such an entry has a slot, and then one more than what its number leaves of
-  // its offset.
+  // By number: 1 + offset % kLeastEntryBytes for each entry that has a slot, and otherwise 0.
   Pages start_pages_{capacity_ / kLeastEntryBytes + 1};
   uint8_t* const starts_ = start_pages_.As<uint8_t>();
 };

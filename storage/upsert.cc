@@ -78,7 +78,6 @@ absl::Status Upsert::Stage(std::span<const InputRow> rows) {
   }
   for (size_t i = 0; i < rows.size(); ++i) {
     const InputRow& row = rows[i];
-
     if (!row.fault.empty()) {
       RETURN_IF_ERROR(Reject(row.number, row.fault));
       has_unreadable_key_ |= row.key.empty();

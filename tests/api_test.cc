@@ -110,6 +110,15 @@ TEST_P(Api, BadRequestsFailAndLogNothing) {
   EXPECT_EQ(Revision(), 2);
 }
 
+TEST_P(Api, ANullHidesTheBytesUnderIt) {
+  const std::string value(40, 'v');
+  v1::Batch rows = MakeRows({"k", "v"}, {{"8", value}, {"9", value}});
+  rows.mutable_columns(1)->set_validity("\x02");
+  ASSERT_TRUE(RawUpsert(rows).ok());
+  const v1::LoadReport again = store_.Upsert("d", MakeRows({"k", "v"}, {{"8", ""}, {"9", value}}));
+  EXPECT_EQ(again.load().counts().unchanged(), 2);
+}
+
 TEST_P(Api, InvalidTextIsAMissLoggedAsItCame) {
   EXPECT_THAT(store_.Lookup(MakeLookup("d", {"\xC3(", " 8 "})), ElementsAre(-1, -1));
   const auto records = store_.Garbage();
