@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain
+from itertools import accumulate, chain
+from operator import attrgetter, itemgetter, methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,6 @@ _FIELD_TYPES = {
     FieldDescriptor.TYPE_BOOL: pa.bool_(),
     FieldDescriptor.TYPE_BYTES: pa.binary(),
     FieldDescriptor.TYPE_DOUBLE: pa.float64(),
-    FieldDescriptor.TYPE_ENUM: pa.string(),
     FieldDescriptor.TYPE_STRING: pa.string(),
 }
 
@@ -82,50 +82,43 @@ def enum_value(enum: Any, name: str | None, argument: str) -> Any:
 
 def from_messages(kind: type[Message], pages: Iterable[Sequence[Message]]) -> pa.Table:
     """A row for each message and a column for each field, as the proto names them."""
-    fields = kind.DESCRIPTOR.fields
-    schema = pa.schema([(field.name, _type_of(field)) for field in fields])
-    batches = (
-        pa.record_batch(
-            [[_value_of(row, field) for row in page] for field in fields], schema=schema
-        )
-        for page in pages
-    )
-    return pa.Table.from_batches(batches, schema)
+    schema = _batch_of([], kind.DESCRIPTOR).schema
+    return pa.Table.from_batches((_batch_of(page[:], kind.DESCRIPTOR) for page in pages), schema)
 
 
-@cache
+def _batch_of(rows: Sequence[Message], kind: Any) -> pa.RecordBatch:
+    return pa.record_batch({field.name: _column_of(rows, field) for field in kind.fields})
+
+
 def _is_list(field: Any) -> bool:
     # The first came with Protobuf 6, and the second went with 7.
     return bool(field.is_repeated if hasattr(field, "is_repeated") else field.label == 3)
 
 
-def _type_of(field: Any) -> pa.DataType:
-    if field.message_type is None:
-        kind = _FIELD_TYPES.get(field.type, pa.int64())
-    elif field.message_type.full_name == "google.protobuf.Timestamp":
-        kind = _TIME
-    else:
-        kind = pa.struct([(inner.name, _type_of(inner)) for inner in field.message_type.fields])
-    return pa.list_(kind) if _is_list(field) else kind
-
-
-def _value_of(message: Message, field: Any) -> object:
-    value = getattr(message, field.name)
+# A report may have millions of rows, so no Python code runs for each.
+def _column_of(rows: Sequence[Message], field: Any) -> pa.Array:
+    values = list(map(attrgetter(field.name), rows))
     if _is_list(field):
-        return [_plain(item, field) for item in value]
-    if field.has_presence and not message.HasField(field.name):
-        return None
-    return _plain(value, field)
+        offsets = pa.array(accumulate(map(len, values), initial=0), pa.int32())
+        items = chain.from_iterable(map(itemgetter(slice(None)), values))
+        return pa.ListArray.from_arrays(offsets, _array_of(list(items), field))
+    if not field.has_presence:
+        return _array_of(values, field)
+    present = pa.array(list(map(methodcaller("HasField", field.name), rows)), pa.bool_())
+    return pc.if_else(present, _array_of(values, field), None)
 
 
-def _plain(value: Any, field: Any) -> object:
+def _array_of(values: list[Any], field: Any) -> pa.Array:
     if field.enum_type is not None:
-        return short_names(field.enum_type).get(value, str(value))
+        names = short_names(field.enum_type)
+        return pa.array(list(map(names.get, values, map(str, values))), pa.string())
     if field.message_type is None:
-        return value
-    if field.message_type.full_name == "google.protobuf.Timestamp":
-        return value.ToMicroseconds()
-    return {inner.name: _value_of(value, inner) for inner in field.message_type.fields}
+        return pa.array(values, _FIELD_TYPES.get(field.type, pa.int64()))
+    inner = _batch_of(values, field.message_type)
+    if field.message_type.full_name != "google.protobuf.Timestamp":
+        return inner.to_struct_array()
+    seconds, nanos = inner.columns
+    return pc.add(pc.multiply(seconds, 1_000_000), pc.divide(nanos, 1000)).cast(_TIME)
 
 
 class Export:
