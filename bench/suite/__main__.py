@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from suite import chart, dimensions, facts, features, lookups, shapes, tools
+from suite import chart, dimensions, facts, features, lookups, serving, shapes, tools
 from suite.harness import Bench, run
 
 PEERS: dict[str, Callable[[Bench], None]] = {
@@ -21,9 +21,10 @@ PEERS: dict[str, Callable[[Bench], None]] = {
 WIDE: dict[str, Callable[[Bench], None]] = {
     "shapes-small": shapes.small,
     "shapes": shapes.large,
-    "features": features.each_feature,
-    "serving": features.serving,
-    "garbage": features.garbage,
+    "features-small": features.small,
+    "features": features.large,
+    "serving": serving.large_dimension,
+    "garbage": serving.garbage,
     "growth": lambda _: print(run("dimkey_bench", "growth"), end=""),
     "replicas": lambda _: print(run("dimkey_bench", "replicas"), end=""),
 }

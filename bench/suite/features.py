@@ -1,19 +1,26 @@
-"""The other features, each beside a plain load of the same rows."""
+"""The other features, small and large, through each interface that has them."""
 
 import json
-import threading
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import pyarrow as pa
+import pyarrow.csv
 
 import dimkey
-from suite.harness import Bench, Store, dimkeyd, require, run, settle, timed
+from suite.harness import INTERFACES, Bench, Store, require, settle, store_for, timed
 
 SCHEMA = """
 dimensions:
   - {name: d, key: [{name: k}], attributes: [{name: v}]}
   - {name: adopted, key: [{name: k}], attributes: [{name: v}]}
+  - {name: fed, key: [{name: k}], attributes: [{name: v}]}
 facts: [{name: f, id: [id], references: [{column: d_key, dimension: d, from: [k]}]}]
 """
 
@@ -24,113 +31,238 @@ def rows_of(bench: Bench, first: int, count: int, value: str = "a") -> Path:
     return bench.csv(f"rows-{first}-{count}-{value}.csv", query)
 
 
-def show(what: str, work: Callable[[], object]) -> None:
-    settle()
-    print(f"  {what:52}{timed(work) * 1e3:9.0f} ms", flush=True)
+@dataclass
+class Feature:
+    name: str
+    command: Sequence[object] = ()
+    cpp: tuple[str, Mapping[str, object]] | None = None
+    python: Callable[[dimkey.Client, Any], object] | None = None
+    rows: Path | None = None
+    """C++ and Python have these in memory when their time starts."""
+    gives: int | None = None
+    """How many rows they must get."""
 
 
-def store_features(bench: Bench, store: Store, scratch: Path, rows: int) -> None:
-    known, later = rows_of(bench, 0, rows), rows_of(bench, rows, rows)
-    out, table = scratch / "out.csv", scratch / "table.csv"
-    duckdb.execute(f"COPY (FROM '{known}') TO '{scratch}/rows.jsonl' (FORMAT json)")
-    run("zstd", "-qf", known, "-o", scratch / "rows.csv.zst")
-    duckdb.execute(f"COPY (FROM '{known}') TO '{scratch}/rows.csv.gz'")
-
-    def step(what: str, *command: object) -> None:
-        show(what, lambda: store(*command))
-
-    step("first load", "upsert", "d", known)
-    step("the same rows again", "upsert", "d", known)
-    step("facts", "load", "f", known, "--out", out)
-    for name in ("rows.jsonl", "rows.csv.gz", "rows.csv.zst"):
-        step(f"facts from {name}", "load", "f", scratch / name, "--out", out)
-    for what in ("facts, a first delta load", "facts, a delta load with nothing new"):
-        step(what, "load", "f", known, "--out", out, "--delta-column", "id")
-    step("one key", "lookup", "d", "none")
-    step("export", "export", "d", "--out", table)
-    step("import", "import", "adopted", table, "--surrogate-column", "d_key")
-    step("facts, each with another unknown key", "load", "f", later, "--out", out)
-    step("garbage report, the first", "garbage")
-    step("garbage report, again", "garbage")
-    step("garbage report of one source", "garbage", "--source", later.name)
-    step("garbage as CSV", "garbage", "--csv", scratch / "garbage.csv")
-    step("as many members more", "upsert", "d", later)
-    step("repair of every fact", "repair", "f", out)
-    require(",-1\n" not in out.read_text(), "the repair left unknown keys")
-    step("a change to half the members", "upsert", "d", rows_of(bench, 0, rows, "b"))
-    step("verify", "verify", "d")
-    step("backup", "backup", "backups" if store.address else scratch / "backups")
+def upsert(name: str, rows: Path, load_id: str, snapshot: bool = False) -> Feature:
+    options = {"dimension": "d", "load": {"id": load_id}, "snapshot": {} if snapshot else None}
+    return Feature(
+        name,
+        ["upsert", "d", rows, "--load-id", load_id, *["--snapshot"] * snapshot],
+        ("Upsert", {"options": options}),
+        lambda client, table: client.upsert("d", table, load_id=load_id, snapshot=snapshot),
+        rows,
+    )
 
 
-def rate(store: Store, facts: Path) -> float:
-    figures = json.loads(run("dimkey_bench", "api", store.address, "resolve", facts, ""))
-    return float(figures["rows"] / figures["seconds"] / 1e6)
+def facts(name: str, rows: Path, out: Path, count: int) -> Feature:
+    return Feature(
+        name,
+        ["load", "f", rows, "--out", out],
+        ("Resolve", {"fact": "f", "batch": {"load": {"source": rows.name}}}),
+        lambda client, table: len(client.resolve("f", table, source=rows.name)),
+        rows,
+        count,
+    )
 
 
-def serving(bench: Bench) -> None:
-    """What slows lookups down, and how long a large store takes to start."""
-    rows = bench.rows(10_000_000)
-    members, facts = rows_of(bench, 0, rows), rows_of(bench, 0, rows // 5)
-    print(f"a server with {rows:,} members")
-    with bench.scratch() as scratch:
-        data, out = scratch / "data", scratch / "out.csv"
-        with dimkeyd(data, SCHEMA) as store:
-            show("first load", lambda: store("upsert", "d", members))
+def report(name: str, flags: Sequence[object], limit: int, count: int, source: str = "") -> Feature:
+    return Feature(
+        name,
+        [
+            "garbage",
+            *flags,
+            *["--limit", limit] * (limit > 0),
+            *["--source", source] * bool(source),
+        ],
+        ("ReportGarbage", {"limit": limit, "source": source, "hints": True}),
+        lambda client, _: len(client.garbage(limit=limit, source=source, hints=True)),
+        gives=limit or count,
+    )
+
+
+def other_formats(bench: Bench, known: Path) -> Iterator[Path]:
+    def packed(suffix: str, query: str, options: str) -> Path:
+        path = bench.directory / f"{known.stem}.{suffix}"
+        if not path.exists():
+            duckdb.execute(f"COPY ({query} FROM '{known}') TO '{path}' ({options})")
+        return path
+
+    yield packed("jsonl", "", "FORMAT json")
+    yield packed("csv.gz", "", "FORMAT csv, COMPRESSION gzip")
+    yield packed("csv.zst", "", "FORMAT csv, COMPRESSION zstd")
+    yield packed("parquet", "", "FORMAT parquet")
+    event = (
+        "'c' AS op, NULL AS before, {k: k, v: v} AS after, {ts_ms: 1700000000000 + id} AS source"
+    )
+    yield packed("events", f"SELECT {event}", "FORMAT json")
+
+
+def each_feature(bench: Bench, scratch: Path, count: int, served: bool) -> Iterator[Feature]:
+    """In an order in which each finds what it needs."""
+    known, later = rows_of(bench, 0, count), rows_of(bench, count, count)
+    *text_files, parquet, events = other_formats(bench, known)
+    first_key = "SELECT k FROM read_csv('{}', all_varchar = true) LIMIT 1"
+    key, unknown = (duckdb.sql(first_key.format(path)).fetchall()[0][0] for path in (known, later))
+    out = scratch / "out.csv"
+
+    yield upsert("first load", known, "first")
+    yield upsert("the same rows again", known, "again")
+    yield upsert("the same as a snapshot", known, "whole", snapshot=True)
+    yield facts("facts", known, out, count)
+    for name, path in zip(("JSON Lines", "gzip", "zstd"), text_files, strict=True):
+        yield Feature(f"facts from {name}", ["load", "f", path, "--out", out])
+    yield Feature(
+        "facts, Parquet to Parquet",
+        python=lambda client, _: client.load("f", parquet, scratch / "out.parquet"),
+    )
+    for name in ("facts, a first delta load", "facts, a delta load with nothing new"):
+        yield Feature(name, ["load", "f", known, "--out", out, "--delta-column", "id"])
+    yield Feature(
+        "one key",
+        ["lookup", "d", key],
+        ("Lookup", {"dimension": "d", "keys": [{"strings": [key]}]}),
+        lambda client, _: len(client.lookup("d", [key])),
+        gives=1,
+    )
+    yield Feature(
+        "one member's history",
+        ["history", "d", key],
+        ("GetHistory", {"dimension": "d", "key": [key]}),
+        lambda client, _: len(client.history("d", key)),
+        gives=1,
+    )
+    yield Feature(
+        "export",
+        ["export", "d", "--out", scratch / "table.csv"],
+        ("Export", {"dimension": "d"}),
+        lambda client, _: sum(map(len, client.export("d"))),
+        gives=count + 1,
+    )
+    table = bench.csv(f"table-{count}.csv", f"SELECT id + 1 AS d_key, k, v FROM '{known}'")
+    yield Feature(
+        "import",
+        ["import", "adopted", table, "--surrogate-column", "d_key"],
+        ("Upsert", {"options": {"dimension": "adopted", "adopt": {"surrogate_column": "d_key"}}}),
+        lambda client, rows: client.adopt("adopted", rows, "d_key"),
+        table,
+    )
+
+    yield facts("facts, each with another unknown key", later, out, count)
+    yield report("garbage report, the first", [], 50, count)
+    yield report("garbage report, again", [], 50, count)
+    yield report("garbage report of one source", [], 50, count, later.name)
+    yield report("garbage, every value", ["--csv", scratch / "garbage.csv"], 0, count)
+    yield Feature("garbage as a page", ["garbage", "--html", scratch / "garbage.html"])
+    yield Feature(
+        "garbage, every record",
+        ["garbage", "--records", "--json"],
+        ("ReadGarbage", {}),
+        lambda client, _: sum(len(page.records) for page in client.read_garbage()),
+        gives=count,
+    )
+    yield Feature(
+        "dismissing a value",
+        ["garbage", "d", "--dismiss", unknown],
+        ("DismissGarbage", {"dimension": "d", "value": [b64encode(unknown.encode()).decode()]}),
+        lambda client, _: client.dismiss("d", unknown),
+    )
+    yield upsert("as many members more", later, "more")
+    yield Feature("repair of every fact", ["repair", "f", out])
+    require(not out.exists() or ",-1\n" not in out.read_text(), "the repair left unknown keys")
+
+    yield upsert("a change to half the members", rows_of(bench, 0, count, "b"), "change")
+    yield Feature(
+        "export of that change",
+        ["export", "d", "--since", 5, "--out", scratch / "table.csv"],
+        ("Export", {"dimension": "d", "since_revision": 5}),
+        lambda client, _: sum(map(len, client.export("d", since=5))),
+        gives=2 * count,
+    )
+    yield Feature(
+        "undo of that change",
+        ["undo", "change"],
+        ("Undo", {"dimension": "d", "load_id": "change"}),
+        lambda client, _: client.undo("d", "change"),
+    )
+    yield Feature(
+        "an alias",
+        ["alias", "d", "other", key],
+        ("AddAlias", {"dimension": "d", "value": ["other"], "key": [key]}),
+        lambda client, _: client.alias("d", "other", key),
+    )
+    yield Feature(
+        "verify",
+        ["verify", "d"],
+        ("Verify", {"dimension": "d"}),
+        lambda client, _: client.verify("d"),
+    )
+    yield Feature(
+        "backup",
+        ["backup", "backups" if served else scratch / "backups"],
+        ("CreateBackup", {"name": "backups"}),
+        lambda client, _: client.backup("backups"),
+    )
+    yield Feature(
+        "erasing a member",
+        ["erase", "d", key],
+        ("Erase", {"dimension": "d", "keys": [{"strings": [key]}]}),
+        lambda client, _: client.erase("d", [key]),
+    )
+    yield Feature("a Debezium feed", ["upsert", "fed", events, "--format", "debezium"])
+
+
+def by_command(store: Store, feature: Feature) -> float | None:
+    return timed(lambda: store.quietly(*feature.command)) if feature.command else None
+
+
+def by_cpp(store: Store, feature: Feature) -> float | None:
+    if feature.cpp is None:
+        return None
+    called = store.call(*feature.cpp, feature.rows)
+    require(feature.gives in (None, called.rows), f"{feature.name}: {called.rows} rows")
+    return called.seconds
+
+
+def by_python(client: dimkey.Client, feature: Feature) -> float | None:
+    if (call := feature.python) is None:
+        return None
+    table = feature.rows and pa.csv.read_csv(feature.rows)
+    given = []
+    seconds = timed(lambda: given.append(call(client, table)))
+    require(feature.gives in (None, given[0]), f"{feature.name}: {given[0]} rows")
+    return seconds
+
+
+def measure(bench: Bench, count: int, interface: str) -> tuple[dict[str, float | None], object]:
+    """Each feature's seconds, and the counts of the dimension's loads."""
+    with ExitStack() as stack:
+        scratch = stack.enter_context(bench.scratch())
+        store = stack.enter_context(store_for(interface, scratch, SCHEMA))
+        way = partial(by_cpp if interface == "C++" else by_command, store)
+        if interface == "Python":
+            client = stack.enter_context(dimkey.connect(store.address))
+            client.lookup("d", ["a"], dry_run=True)  # pyarrow imports pandas at its first use.
+            way = partial(by_python, client)
+        seconds = {}
+        for feature in each_feature(bench, scratch, count, bool(store.address)):
             settle()
-            print(f"  lookups, one client: {rate(store, facts):.1f} M keys/s")
-            changes = rows_of(bench, 0, rows // 2, "b")
-            writer = threading.Thread(target=store, args=("upsert", "d", changes))
-            waits = []
-            with dimkey.connect(store.address) as client:
-                client.lookup("d", ["a"], dry_run=True)
-                writer.start()
-                while writer.is_alive():
-                    waits.append(timed(lambda: client.lookup("d", ["a"], dry_run=True)) * 1e3)
-            waits.sort()
-            median, p99 = (waits[len(waits) * share // 100] for share in (50, 99))
-            print("  one key during a change to half the members: ", end="")
-            print(f"median {median:.1f} ms, p99 {p99:.1f} ms, longest {waits[-1]:.0f} ms")
-            show("facts", lambda: store("load", "f", facts, "--out", out))
-
-        def restart(then: Callable[[Store], object]) -> None:
-            with dimkeyd(data) as again:
-                then(again)
-
-        show("restart, one answer and a stop", lambda: restart(lambda s: s("lookup", "d", "a")))
-        show("restart, the whole index and a stop", lambda: restart(Store.await_indexes))
-        with dimkeyd(data, cache="0") as store:
-            print(f"  lookups with no index: {rate(store, facts):.2f} M keys/s")
-        key, certificate = scratch / "key.pem", scratch / "certificate.pem"
-        request = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=bench"]
-        request += ["-addext", "subjectAltName=IP:127.0.0.1"]
-        run("openssl", "req", *request, "-keyout", key, "-out", certificate)
-        with dimkeyd(data, flags=["--tls-cert", certificate, "--tls-key", key]) as store:
-            secure = Store([*store.flags, "--tls-ca", certificate])
-            secure.await_indexes()
-            show("facts over TLS", lambda: secure("load", "f", facts, "--out", out))
+            seconds[feature.name] = way(feature)
+        loads = store("loads", "d", "--json").splitlines()
+        return seconds, [json.loads(load)["counts"] for load in loads]
 
 
-def garbage(bench: Bench) -> None:
-    rows = bench.rows(5_000_000)
-    print(f"{rows:,} distinct garbage values")
-    with bench.scratch() as scratch, dimkeyd(scratch / "data", SCHEMA) as store:
-        store("upsert", "d", rows_of(bench, rows, 100_000))
-        facts = rows_of(bench, 0, rows)
-        show("the load", lambda: store("load", "f", facts, "--out", "/dev/null"))
-        for what in ("the first report", "the next"):
-            show(what, lambda: store("garbage"))
-        show("the report of one source", lambda: store("garbage", "--source", facts.name))
-        print(f"  the server's peak memory: {store.peak_megabytes():.0f} MB")
+def table(bench: Bench, count: int) -> None:
+    columns, counts = zip(*(measure(bench, count, each) for each in INTERFACES), strict=True)
+    require(all(each == counts[0] for each in counts), "the interfaces differ")
+    print(f"{f'milliseconds for {count:,} rows':40}" + "".join(f"{n:>10}" for n in INTERFACES))
+    for name in columns[0]:
+        cells = ("" if (s := column[name]) is None else f"{s * 1e3:.0f}" for column in columns)
+        print(f"{name:40}" + "".join(f"{cell:>10}" for cell in cells), flush=True)
 
 
-def each_feature(bench: Bench) -> None:
-    for rows in (1000, bench.rows(1_000_000)):
-        with bench.scratch() as scratch:
-            print(f"{rows:,} rows, with --server")
-            with dimkeyd(scratch / "served", SCHEMA, ["--backup-dir", scratch]) as store:
-                store_features(bench, store, scratch, rows)
-        with bench.scratch() as scratch:
-            print(f"{rows:,} rows, with --data")
-            store = Store(["--data", scratch / "data"])
-            store("apply", "-", stdin=SCHEMA)
-            store_features(bench, store, scratch, rows)
+def small(bench: Bench) -> None:
+    table(bench, 1000)
+
+
+def large(bench: Bench) -> None:
+    table(bench, bench.rows(1_000_000))

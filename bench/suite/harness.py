@@ -15,6 +15,7 @@ from typing import Any
 import duckdb
 
 Work = Callable[[int], object]
+INTERFACES = ("C++", "Python", "--server", "--data")
 
 
 @dataclass
@@ -109,9 +110,11 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def run(*command: object, stdin: str | None = None) -> str:
+def run(*command: object, stdin: str | None = None, stdout: int = subprocess.PIPE) -> str:
     words = [str(word) for word in command]
-    done = subprocess.run(words, input=stdin, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        words, input=stdin, stdout=stdout, stderr=subprocess.PIPE, text=True, check=False
+    )
     require(done.returncode == 0, f"{words[0]} failed: {done.stderr}")
     return done.stdout
 
@@ -131,8 +134,15 @@ def digest(path: Path, columns: str = "*") -> tuple[Any, ...]:
 
 
 @dataclass
+class Called:
+    seconds: float
+    rows: int
+    unknown: int
+
+
+@dataclass
 class Store:
-    """A way to reach a store through the command."""
+    """A way to reach a store through the command, and a served one from C++."""
 
     flags: Sequence[object]
     address: str = ""
@@ -140,6 +150,14 @@ class Store:
 
     def __call__(self, *arguments: object, stdin: str | None = None) -> str:
         return run("dimkey", *self.flags, *arguments, stdin=stdin)
+
+    def quietly(self, *arguments: object) -> None:
+        run("dimkey", *self.flags, *arguments, stdout=subprocess.DEVNULL)
+
+    def call(self, method: str, request: Mapping[str, object], rows: Path | None = None) -> Called:
+        """Times the C++ client's `method`. The request also gets the columns of the file `rows`."""
+        arguments = [self.address, method, json.dumps(request), rows or ""]
+        return Called(**json.loads(run("dimkey_bench", "api", *arguments)))
 
     def await_indexes(self) -> None:
         while not all(d["indexed"] for d in json.loads(self("status", "--json"))["dimensions"]):
@@ -169,6 +187,17 @@ def dimkeyd(
             yield store
         finally:
             process.terminate()
+
+
+@contextmanager
+def store_for(interface: str, scratch: Path, schema: str) -> Iterator[Store]:
+    if interface == "--data":
+        store = Store(["--data", scratch / "data"])
+        store("apply", "-", stdin=schema)
+        yield store
+    else:
+        with dimkeyd(scratch / "data", schema, ["--backup-dir", scratch]) as store:
+            yield store
 
 
 @dataclass

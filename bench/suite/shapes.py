@@ -1,7 +1,5 @@
 """Upserts and fact loads of many shapes, small and large, through each interface."""
 
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 import dimkey
-from suite.harness import Bench, Store, dimkeyd, require, run, settle, timed
-
-INTERFACES = ("C++", "Python", "--server", "--data")
+from suite.harness import INTERFACES, Bench, Store, require, settle, store_for, timed
 
 
 @dataclass
@@ -94,11 +90,11 @@ def by_command(store: Store, case: Case, out: Path) -> tuple[float, float, int]:
 
 
 def by_cpp(store: Store, case: Case, _: Path) -> tuple[float, float, int]:
-    command = ["dimkey_bench", "api", store.address]
-    upsert = json.loads(run(*command, "upsert", case.members, "t" if case.dated else ""))
+    options = {"dimension": "d", "time_column": "t" if case.dated else ""}
+    upsert = store.call("Upsert", {"options": options}, case.members)
     settle()
-    load = json.loads(run(*command, "resolve", case.facts, ""))
-    return upsert["seconds"], load["seconds"], load["unknown"]
+    load = store.call("Resolve", {"fact": "f"}, case.facts)
+    return upsert.seconds, load.seconds, load.unknown
 
 
 def by_python(store: Store, case: Case, _: Path) -> tuple[float, float, int]:
@@ -114,15 +110,9 @@ def by_python(store: Store, case: Case, _: Path) -> tuple[float, float, int]:
 
 def measure(bench: Bench, case: Case, interface: str) -> tuple[float, float, int]:
     """Seconds for the first load and for the facts, and how many were unknown."""
-    ways: dict[str, Callable[[Store, Case, Path], tuple[float, float, int]]]
-    ways = {"C++": by_cpp, "Python": by_python, "--server": by_command}
-    with bench.scratch() as scratch:
-        if interface in ways:
-            with dimkeyd(scratch / "data", case.schema) as store:
-                return ways[interface](store, case, scratch / "out.csv")
-        store = Store(["--data", scratch / "data"])
-        store("apply", "-", stdin=case.schema)
-        return by_command(store, case, scratch / "out.csv")
+    way = {"C++": by_cpp, "Python": by_python}.get(interface, by_command)
+    with bench.scratch() as scratch, store_for(interface, scratch, case.schema) as store:
+        return way(store, case, scratch / "out.csv")
 
 
 def table(bench: Bench, rows: int) -> None:
