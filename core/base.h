@@ -52,6 +52,10 @@ string_view BytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
+// Starts fetching a cache line, but only into the second level: the first has room for few misses
+// at a time, and a probe of the key index that goes through it takes twice as long.
+inline void Preload(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 }  // namespace dimkey
 
 #define DIMKEY_JOIN_NOW(a, b) a##b

@@ -61,7 +61,7 @@ class Corrections::IdFilter {
     word.store(word.load(std::memory_order_relaxed) | Bits(id), std::memory_order_relaxed);
     ++size_;
   }
-  void Prefetch(uint64_t id) const { __builtin_prefetch(&words_[Slot(id)]); }
+  void Prefetch(uint64_t id) const { Preload(&words_[Slot(id)]); }
   bool MayHave(uint64_t id) const {
     return (words_[Slot(id)].load(std::memory_order_relaxed) & Bits(id)) == Bits(id);
   }

@@ -194,7 +194,7 @@ absl::Status TotalsBuilder::AddTo(const Database::Reader& reader, Transaction& t
   for (size_t start = 0; start < totals_.size(); start += kBatch) {
     keys.clear();
     for (size_t i = start; i < std::min(start + kBatch, totals_.size()); ++i) {
-      __builtin_prefetch(keys.emplace_back(totals_[i].key).data());
+      Preload(keys.emplace_back(totals_[i].key).data());
     }
     RETURN_IF_ERROR(reader.GetMany(Family::kKeyed, "", keys, [&](size_t i, string_view bytes) {
       parsed.Update(ParseStored(bytes, stored));

@@ -63,9 +63,9 @@ class TotalsBuilder {
   };
   struct Keyed {
     void Prefetch() const {
-      __builtin_prefetch(key.data());
-      __builtin_prefetch(sums);
-      __builtin_prefetch(&sums->untimed);
+      Preload(key.data());
+      Preload(sums);
+      Preload(&sums->untimed);
     }
 
     string_view key;

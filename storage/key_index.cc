@@ -46,14 +46,15 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
   size_t positions[kProbeBatch];
   for (size_t i = 0; i < keys.size(); ++i) {
     hashes[i] = Hash64(keys[i], seed_);
-    __builtin_prefetch(&slots_[hashes[i] & mask_]);
+    Preload(&slots_[hashes[i] & mask_]);
+    Preload(&slots_[(hashes[i] + 2) & mask_]);  // A run of slots may cross into the next line.
   }
   for (size_t i = 0; i < keys.size(); ++i) {
     positions[i] = NextCandidate(hashes[i] & mask_, hashes[i]);
     const char* entry = arena_ + OffsetIn(slots_[positions[i]]);
-    __builtin_prefetch(entry);
-    __builtin_prefetch(entry + keys[i].size() + 10);  // The end of the first surrogate key.
-    if (whole) __builtin_prefetch(entry + keys[i].size() + 42);
+    Preload(entry);
+    Preload(entry + keys[i].size() + 10);  // The end of the first surrogate key.
+    if (whole) Preload(entry + keys[i].size() + 42);
   }
   for (size_t i = 0; i < keys.size(); ++i) {
     const uint64_t slot = slots_[Locate(positions[i], hashes[i], keys[i])];
@@ -73,7 +74,7 @@ inline size_t KeyIndex::Locate(size_t position, uint64_t hash, string_view key) 
   size_t strays = 0;
   for (size_t i = 0; i < keys.size(); ++i) {
     heads[i] = Head();
-    for (const int line : {0, 64}) __builtin_prefetch(arena_ + cursor + kBytesAhead + line);
+    for (const int line : {0, 64}) Preload(arena_ + cursor + kBytesAhead + line);
     // Members that have gone are stepped over.
     size_t steps = strays < kPatience ? ++strays + 1 : 0;
     for (size_t at = cursor; steps > 0 && at < published_; --steps, at = After(at)) {
@@ -118,8 +119,8 @@ void KeyIndex::Publish(std::span<const Staged> staged) {
   constexpr size_t kAhead = 16;
   for (size_t i = 0; i < staged.size(); ++i) {
     if (i + 2 * kAhead < staged.size()) {
-      __builtin_prefetch(&slots_[staged[i + 2 * kAhead].hash & mask_]);
-      __builtin_prefetch(arena_ + OffsetIn(slots_[staged[i + kAhead].hash & mask_]));
+      Preload(&slots_[staged[i + 2 * kAhead].hash & mask_]);
+      Preload(arena_ + OffsetIn(slots_[staged[i + kAhead].hash & mask_]));
     }
     const auto [hash, offset] = staged[i];
     const size_t position =

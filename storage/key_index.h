@@ -31,8 +31,8 @@ class Entry {
   string_view key() const { return {bytes_ + kKeyAt, LoadAs<uint16_t>(bytes_)}; }
   Head head() const { return Head(key().end()); }
   void Prefetch() const {
-    __builtin_prefetch(bytes_);
-    __builtin_prefetch(bytes_ + 64);
+    Preload(bytes_);
+    Preload(bytes_ + 64);
   }
 
  private:

@@ -72,7 +72,7 @@ string_view RecordPrefetch::Take(Location location) {
   if (taken_ == records_.size() || records_[taken_].first != location) return "";
   if (taken_ + 4 < records_.size()) {
     const char* const soon = records_[taken_ + 4].second.data();
-    for (const int line : {0, 64, 128}) __builtin_prefetch(soon + line);
+    for (const int line : {0, 64, 128}) Preload(soon + line);
   }
   return records_[taken_++].second;
 }

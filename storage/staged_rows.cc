@@ -95,7 +95,7 @@ void StagedRows::Group() {
   slots_ = {slot_pages_.emplace(count * sizeof(uint64_t)).As<uint64_t>(), count};
   constexpr size_t kAhead = 32;
   for (uint32_t i = 0; i < size(); ++i, hashes_.pop_front()) {
-    if (hashes_.size() > kAhead) __builtin_prefetch(&slots_[hashes_[kAhead] & (count - 1)]);
+    if (hashes_.size() > kAhead) Preload(&slots_[hashes_[kAhead] & (count - 1)]);
     const uint64_t hash = hashes_.front();
     uint64_t& slot = slots_[Locate(hash, [&] { return (*this)[i].key; })];
     if (slot != 0) {

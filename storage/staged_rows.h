@@ -37,7 +37,7 @@ class StagedRows {
   const std::filesystem::path& scratch() const { return spool_.directory(); }
   size_t key_bytes() const { return key_bytes_; }
   Staged operator[](uint32_t index) const;
-  void Prefetch(uint32_t index) const { __builtin_prefetch(rows_[index] + 64); }
+  void Prefetch(uint32_t index) const { Preload(rows_[index] + 64); }
   // Puts `row` in the place of one. REQUIRES: not yet grouped, or the same key.
   void Replace(uint32_t index, const Staged& row);
 

@@ -59,7 +59,7 @@ class UpsertPlanner {
       const auto& rows = window->to_merge;
       for (size_t i = 0; i < rows.size(); ++i) {
         if (i + 4 < rows.size()) {
-          __builtin_prefetch(rows[i + 4].second.data());
+          Preload(rows[i + 4].second.data());
           rows_.Prefetch(rows[i + 4].first);
         }
         RETURN_IF_ERROR(MergeRow(rows[i].first, rows[i].second));
