@@ -66,8 +66,8 @@ v1::Column Slice(const v1::Column& column, size_t begin, size_t end) {
   CopyRange(column.integers(), begin, end, *slice.mutable_integers());
   if (!column.offsets().empty()) {
     const uint32_t base = OffsetAt(column, begin);
-    slice.set_data(column.data().data() + base, OffsetAt(column, end) - base);
-    slice.set_offsets(&column.offsets()[begin * 4], (end - begin + 1) * 4);
+    slice.mutable_data()->assign(column.data().data() + base, OffsetAt(column, end) - base);
+    slice.mutable_offsets()->assign(&column.offsets()[begin * 4], (end - begin + 1) * 4);
     char* const offsets = slice.mutable_offsets()->data();
     for (size_t i = 0; i <= end - begin; ++i) {
       const uint32_t offset = LoadAs<uint32_t>(offsets + i * 4) - base;

@@ -47,6 +47,7 @@ absl::StatusOr<v1::LoadReport> Undo(Dimension& dimension, const v1::UndoRequest&
                    ReadCommit(view.reader(), keys::DimensionOwner(view.id()), revision - 1));
 
   ChangeSet changes(view, dimension.database(), v1::LOAD_KIND_UNDO, request.load());
+  changes.Expect(size.rows() + size.deleted() - size.unchanged(), 0);
   changes.commit().set_input_digest(digest);
   changes.commit().set_undone_revision(revision);
   changes.commit().mutable_load()->set_undoes(request.load_id());

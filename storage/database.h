@@ -141,6 +141,10 @@ class Database::Reader {
   absl::Status Scan(Family family, string_view prefix, string_view from, Visitor visit) const;
   absl::Status ScanBack(Family family, string_view prefix, string_view from, Visitor visit) const;
 
+  // Starts of ranges that are worth scanning side by side: ascending, from the empty one on, and
+  // without the prefix.
+  std::vector<std::string> Cuts(Family family, string_view prefix) const;
+
  private:
   friend class Database;
 

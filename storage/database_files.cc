@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "core/cores.h"
 #include "storage/database_handles.h"
 
 namespace dimkey {
@@ -56,6 +57,7 @@ absl::Status Database::Purge(std::span<const KeyRange> ranges) {
       rocksdb::CompactRangeOptions options;
       options.exclusive_manual_compaction = false;
       options.bottommost_level_compaction = last_level;
+      options.max_subcompactions = UsableCores();
       RETURN_IF_ERROR(FromRocks(db.CompactRange(options, (*rocks)[range.family], &begin, &end)));
     }
   }

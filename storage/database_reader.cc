@@ -1,3 +1,5 @@
+#include <set>
+
 #include "absl/strings/match.h"
 #include "storage/database_handles.h"
 
@@ -76,6 +78,20 @@ absl::Status Database::Reader::Scan(Family family, string_view prefix, string_vi
 absl::Status Database::Reader::ScanBack(Family family, string_view prefix, string_view from,
                                         Visitor visit) const {
   return Iterate(family, prefix, from, /*back=*/true, visit);
+}
+
+std::vector<std::string> Database::Reader::Cuts(Family family, string_view prefix) const {
+  const std::shared_ptr<Rocks> rocks = Access(*this, family).rocks;
+  rocksdb::ColumnFamilyMetaData files;
+  rocks->db().GetColumnFamilyMetaData((*rocks)[family], &files);
+  std::set<std::string> cuts = {""};
+  for (const rocksdb::LevelMetaData& level : files.levels) {
+    for (const rocksdb::SstFileMetaData& file : level.files) {
+      if (absl::StartsWith(file.smallestkey, prefix))
+        cuts.insert(file.smallestkey.substr(prefix.size()));
+    }
+  }
+  return {cuts.begin(), cuts.end()};
 }
 
 absl::Status Database::Reader::Iterate(Family family, string_view prefix, string_view from,

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "absl/strings/strip.h"
+#include "storage/index_fill.h"
 #include "storage/loads.h"
 
 namespace dimkey {
@@ -63,25 +64,6 @@ absl::Status ReadState(const Database& database, uint32_t id, DimensionState& st
   state.snapshots = std::move(snapshots);
   return absl::OkStatus();
 }
-
-// Fills an index that no reader has yet.
-class IndexFiller {
- public:
-  explicit IndexFiller(KeyIndex& index) : index_(index) {}
-  ~IndexFiller() { index_.Publish(staged_); }
-
-  absl::Status operator()(string_view key, Head head) {
-    if (!index_.HasRoom(++count_, Entry::SizeOf(key, head))) return Damaged("heads are miscounted");
-    staged_.push_back(index_.Stage(key, head));
-    if (staged_.size() == 4096) index_.Publish(std::exchange(staged_, {}));
-    return absl::OkStatus();
-  }
-
- private:
-  KeyIndex& index_;
-  size_t count_ = 0;
-  std::vector<KeyIndex::Staged> staged_;
-};
 
 }  // namespace
 
@@ -169,25 +151,16 @@ bool Dimension::Reserve(size_t bytes) {
 void Dimension::BuildIndex() {
   // While a replica's last Follow has failed, the database is ahead of the state.
   if (index_ || pinned_) return;
-  if (IndexUpdate update = IndexFromDisk(state_); update.replace)
+  if (IndexUpdate update = IndexFromDisk(state_->stored); update.replace)
     Publish(state_, std::move(update));
 }
 
 // Replaces nothing if the index does not fit.
-Dimension::IndexUpdate Dimension::IndexFromDisk(
-    const std::shared_ptr<const DimensionState>& state) {
-  const disk::DimensionState& stored = state->stored;
+Dimension::IndexUpdate Dimension::IndexFromDisk(const disk::DimensionState& stored) {
   if (!Reserve(KeyIndex::BytesFor(stored.heads(), stored.head_bytes()))) return {};
   IndexUpdate update{true, std::make_unique<KeyIndex>(stored.heads(), stored.head_bytes()), {}};
-  absl::Status filled;
-  {
-    IndexFiller fill(*update.fresh);
-    filled = View(state, database_.Latest(), nullptr).ForEachHead([&](string_view key, Head head) {
-      return closing_ ? absl::CancelledError() : fill(key, head);
-    });
-  }
   // If the heads cannot be read, the dimension stays cold, and lookups report the cause.
-  if (!filled.ok()) update.fresh.reset();
+  if (!FillFromDisk(database_.Latest(), id_, closing_, *update.fresh).ok()) update.fresh.reset();
   return update;
 }
 
@@ -207,33 +180,7 @@ Dimension::IndexUpdate Dimension::PrepareIndex(const ChangeSet& changes) {
   update.replace = true;
   if (!Reserve(KeyIndex::BytesFor(next.heads(), next.head_bytes()))) return update;
   update.fresh = std::make_unique<KeyIndex>(next.heads(), next.head_bytes(), list.arena());
-  absl::Status filled;
-  {
-    IndexFiller fill(*update.fresh);
-    for (const Entry entry : heads) filled.Update(fill(entry.key(), entry.head()));
-  }
-  if (heads.size() < next.heads()) {
-    IndexFiller fill(*update.fresh);
-    std::vector<string_view> keys;
-    std::vector<Head> old;
-    const auto keep_unchanged = [&] {
-      Head found[View::kBatch];
-      update.fresh->Find(keys, found);
-      for (size_t i = 0; i < keys.size(); ++i) {
-        if (!found[i] && !list.Forgets(keys[i])) filled.Update(fill(keys[i], old[i]));
-      }
-      keys.clear();
-      old.clear();
-    };
-    filled.Update(index_->ForEach([&](string_view key, Head head) {
-      keys.push_back(key);
-      old.push_back(head);
-      if (keys.size() == View::kBatch) keep_unchanged();
-      return absl::OkStatus();
-    }));
-    keep_unchanged();
-  }
-  if (!filled.ok()) update.fresh.reset();
+  if (!FillFromCommit(list, *index_, next.heads(), *update.fresh).ok()) update.fresh.reset();
   return update;
 }
 
@@ -328,7 +275,7 @@ Dimension::IndexUpdate Dimension::FollowInIndex(const Transaction& transaction,
     });
   }
   if (in_place.ok() && Reserve(index_->bytes())) return update;
-  update = IndexFromDisk(next);
+  update = IndexFromDisk(next->stored);
   update.replace = true;
   return update;
 }

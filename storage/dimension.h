@@ -89,7 +89,7 @@ class Dimension {
   // REQUIRES, for all of these: writer_ is held.
   void BuildIndex();
   void IndexIfWorthIt(size_t keys);
-  IndexUpdate IndexFromDisk(const std::shared_ptr<const DimensionState>& state);
+  IndexUpdate IndexFromDisk(const disk::DimensionState& stored);
   IndexUpdate FollowInIndex(const Transaction& transaction,
                             const std::shared_ptr<const DimensionState>& next);
   IndexUpdate PrepareIndex(const ChangeSet& changes);
