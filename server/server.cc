@@ -163,6 +163,8 @@ void Server::SetServing(bool serving) {
   parts_->server->GetHealthCheckService()->SetServingStatus(kServiceName, serving);
 }
 
+void Server::Forecast(size_t rows) { parts_->store->Forecast(rows); }
+
 std::shared_ptr<grpc::Channel> Server::InProcessChannel(const grpc::ChannelArguments& arguments) {
   return parts_->server->InProcessChannel(arguments);
 }

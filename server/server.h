@@ -63,6 +63,8 @@ class Server {
   absl::Status health() const;
   // Sets what the health service on the port says.
   void SetServing(bool serving);
+  // As Store::Forecast.
+  void Forecast(size_t rows);
   std::shared_ptr<grpc::Channel> InProcessChannel(const grpc::ChannelArguments& arguments);
   // Must not be collected once the server is gone.
   std::shared_ptr<prometheus::Collectable> metrics() const;

@@ -100,12 +100,12 @@ std::shared_ptr<const DimensionState> Dimension::state() const {
 View Dimension::Read(size_t keys) {
   std::shared_lock lock(mutex_);
   const bool on_demand = !index_ && !budget_.eager && keys > 0;
-  if (on_demand) cold_keys_ += keys;
-  if (on_demand && IsWorthIndexing(cold_keys_, *state_)) {
+  const size_t demand = on_demand ? std::max(cold_keys_ += keys, budget_.forecast.load()) : 0;
+  if (IsWorthIndexing(demand, *state_)) {
     lock.unlock();
     {
       const std::lock_guard writing(writer_);
-      IndexIfWorthIt(cold_keys_);
+      IndexIfWorthIt(demand);
     }
     lock.lock();
   }

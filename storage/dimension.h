@@ -26,6 +26,8 @@ struct IndexBudget {
   size_t limit = 0;
   // Index every dimension from the start, and not only once it has been asked for many keys.
   bool eager = true;
+  // How many keys each is about to be asked for, if that is known.
+  std::atomic<size_t> forecast{0};
   std::atomic<size_t> used{0};
 };
 

@@ -53,6 +53,9 @@ class Store {
   std::shared_ptr<const Catalog> catalog() const;
   GarbageLog& garbage() { return *garbage_; }
   Database& database() { return *database_; }
+  // Lets a store that is not warm build the indexes that a load of `rows` needs before its first
+  // lookups, and not only once those have cost as much.
+  void Forecast(size_t rows) { budget_.forecast = rows; }
   // Held for a backup or an erasure: the one keeps files that the other must remove.
   absl::StatusOr<WriteLock> LockUpkeep() {
     return WriteLock::Take(*database_, kUpkeepStream, upkeep_);

@@ -33,5 +33,22 @@ TEST(IndexConcurrency, BuiltFromManyFilesHasEachMembersLatestKey) {
   EXPECT_GT(files->Latest().Cuts(Family::kKeyed, keys::Heads(1)).size(), 2);
 }
 
+TEST(Index, IsBuiltAtOnceOnlyIfALargeLoadIsForecast) {
+  Harness store(Mode::kEmbedded);
+  store.Apply("dimensions: [{name: d, key: [{name: k}]}]");
+  store.Upsert("d", MakeRows({"k"}, {{"K"}}));
+  store.Stop();
+  ServerOptions options;
+  options.store.directory = store.data();
+  options.store.warm = false;
+  const auto server = Ok(Server::Start(options));
+  Client client(server->InProcessChannel(Connection::ChannelArguments()), ClientOptions());
+  for (const size_t rows : {10, 100'000}) {
+    server->Forecast(rows);
+    EXPECT_EQ(Ok(client.Lookup(MakeLookup("d", {"K"}))).result().keys(0), 1);
+    EXPECT_EQ(Ok(client.GetStatus()).dimensions(0).indexed(), rows > 10);
+  }
+}
+
 }  // namespace
 }  // namespace dimkey

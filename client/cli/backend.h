@@ -15,6 +15,10 @@ class Backend {
 
   // Opens the store or connects, at the first call.
   absl::StatusOr<Client*> Connect();
+  // A dimkeyd has its indexes already.
+  void Forecast(uint64_t rows) {
+    if (server_) server_->Forecast(rows);
+  }
 
  private:
   const Flags& flags_;

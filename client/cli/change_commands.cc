@@ -21,7 +21,12 @@ void SetFile(const Invocation& run, TableLoad& file) {
   file.standard_output = run.console.streams().out;
   file.rejects = run.flags.rejects;
   file.max_rejects_percent = run.flags.max_rejects;
-  file.progress = [&run](uint64_t rows, double share) { run.console.Progress(rows, share); };
+  // A delta load may send few of the rows that it reads.
+  file.progress = [&run, sends_all = file.delta.column.empty()](uint64_t rows, double share) {
+    run.console.Progress(rows, share);
+    if (sends_all && share > 0)
+      run.forecast(static_cast<uint64_t>(static_cast<double>(rows) / share));
+  };
 }
 
 absl::Status ShowReport(const Invocation& run, const v1::LoadReport& report) {

@@ -56,8 +56,9 @@ int RunCli(const std::vector<std::string>& arguments, Streams streams) {
   commands.merge(AdminCommands());
   Console console(streams);
   Backend backend(parsed.flags);
-  const absl::Status status =
-      commands.at(parsed.flags.command)({[&] { return backend.Connect(); }, parsed.flags, console});
+  const absl::Status status = commands.at(parsed.flags.command)(
+      {[&] { return backend.Connect(); }, [&](uint64_t rows) { backend.Forecast(rows); },
+       parsed.flags, console});
   if (status.ok()) return 0;
   console.Say(absl::StrCat("dimkey: ", status.message()));
   return 1;

@@ -25,6 +25,8 @@ struct Invocation {
 
   // Opens the store or connects at the first call, so that a command can check its input first.
   std::function<absl::StatusOr<Client*>()> connect;
+  // Says about how many rows the load will send in all.
+  std::function<void(uint64_t)> forecast;
   const Flags& flags;
   Console& console;
 };
