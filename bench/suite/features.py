@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 import dimkey
-from suite.harness import INTERFACES, Bench, Store, require, settle, store_for, timed
+from suite.harness import INTERFACES, Bench, Store, postgres, require, settle, store_for, timed
 
 SCHEMA = """
 dimensions:
   - {name: d, key: [{name: k}], attributes: [{name: v}]}
   - {name: adopted, key: [{name: k}], attributes: [{name: v}]}
+  - {name: copied, key: [{name: k}], attributes: [{name: v}]}
   - {name: fed, key: [{name: k}], attributes: [{name: v}]}
 facts: [{name: f, id: [id], references: [{column: d_key, dimension: d, from: [k]}]}]
 """
@@ -97,7 +98,9 @@ def other_formats(bench: Bench, known: Path) -> Iterator[Path]:
     yield packed("events", f"SELECT {event}", "FORMAT json")
 
 
-def each_feature(bench: Bench, scratch: Path, count: int, served: bool) -> Iterator[Feature]:
+def each_feature(
+    bench: Bench, scratch: Path, count: int, served: bool, url: str
+) -> Iterator[Feature]:
     """In an order in which each finds what it needs."""
     known, later = rows_of(bench, 0, count), rows_of(bench, count, count)
     *text_files, parquet, events = other_formats(bench, known)
@@ -138,6 +141,10 @@ def each_feature(bench: Bench, scratch: Path, count: int, served: bool) -> Itera
         lambda client, _: sum(map(len, client.export("d"))),
         gives=count + 1,
     )
+    to_table = ["export", "d", "--out", url, "--out-table", "d"]
+    yield Feature("export to PostgreSQL", to_table)
+    query = "SELECT k, v FROM d WHERE d_key > 0"
+    yield Feature("a first load from PostgreSQL", ["upsert", "copied", url, "--query", query])
     table = bench.csv(f"table-{count}.csv", f"SELECT id + 1 AS d_key, k, v FROM '{known}'")
     yield Feature(
         "import",
@@ -166,7 +173,10 @@ def each_feature(bench: Bench, scratch: Path, count: int, served: bool) -> Itera
         ("DismissGarbage", {"dimension": "d", "value": [b64encode(unknown.encode()).decode()]}),
         lambda client, _: client.dismiss("d", unknown),
     )
+    yield Feature("facts into PostgreSQL", ["load", "f", later, "--out", url, "--out-table", "f"])
     yield upsert("as many members more", later, "more")
+    yield Feature("export of those to PostgreSQL", to_table)
+    yield Feature("repair of every fact in PostgreSQL", ["repair", "f", url, "--out-table", "f"])
     yield Feature("repair of every fact", ["repair", "f", out])
     require(not out.exists() or ",-1\n" not in out.read_text(), "the repair left unknown keys")
 
@@ -202,6 +212,8 @@ def each_feature(bench: Bench, scratch: Path, count: int, served: bool) -> Itera
         ("CreateBackup", {"name": "backups"}),
         lambda client, _: client.backup("backups"),
     )
+    restore = ["restore", scratch / "backups", "--data", scratch / "restored"]
+    yield Feature("restore", [] if served else restore)
     yield Feature(
         "erasing a member",
         ["erase", "d", key],
@@ -238,13 +250,14 @@ def measure(bench: Bench, count: int, interface: str) -> tuple[dict[str, float |
     with ExitStack() as stack:
         scratch = stack.enter_context(bench.scratch())
         store = stack.enter_context(store_for(interface, scratch, SCHEMA))
+        url = stack.enter_context(postgres()).url
         way = partial(by_cpp if interface == "C++" else by_command, store)
         if interface == "Python":
             client = stack.enter_context(dimkey.connect(store.address))
             client.lookup("d", ["a"], dry_run=True)  # pyarrow imports pandas at its first use.
             way = partial(by_python, client)
         seconds = {}
-        for feature in each_feature(bench, scratch, count, bool(store.address)):
+        for feature in each_feature(bench, scratch, count, bool(store.address), url):
             settle()
             seconds[feature.name] = way(feature)
         loads = store("loads", "d", "--json").splitlines()
