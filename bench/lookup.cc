@@ -12,7 +12,7 @@
 namespace dimkey {
 namespace {
 
-constexpr size_t kBatchKeys = 10'000;
+constexpr size_t kBatchKeys = ClientOptions().batch_rows;
 constexpr size_t kKeysPerClient = 5'000'000;
 constexpr size_t kClients = 2;
 constexpr size_t kSmallBatchKeys = 100;

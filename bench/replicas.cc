@@ -62,7 +62,9 @@ double CallRate(const std::string& address, size_t clients, size_t calls, Work w
 }
 
 void CompareLookups(const std::string& single, const std::string& replica) {
-  Client clients[2][2] = {{Client(single), Client(single)}, {Client(replica), Client(replica)}};
+  const ClientOptions options{.batch_rows = 10'000};
+  Client clients[2][2] = {{Client(single, options), Client(single, options)},
+                          {Client(replica, options), Client(replica, options)}};
   for (const uint64_t unknown : {0, 1}) {
     const Probes probes[] = {MakeProbes(0, kKeysInRound, unknown),
                              MakeProbes(1, kKeysInRound, unknown)};

@@ -23,7 +23,7 @@ struct ClientOptions {
   // How long to go on retrying while the server is overloaded, or unavailable as during a restart.
   // A server that has never answered gets at most a second.
   std::chrono::milliseconds retry_for = std::chrono::seconds(60);
-  size_t batch_rows = 10'000;
+  size_t batch_rows = 20'000;
   size_t batches_in_flight = 8;
 };
 
