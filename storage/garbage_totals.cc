@@ -72,11 +72,15 @@ void TotalsBuilder::Sums::Accumulate(const Sums& later) {
     source = later.source;
     samples = 0;
   }
+  // A load's batches reach the log in any order, so the lowest rows are kept, and not the first.
   for (const uint64_t row : std::span(later.sample_rows).first(later.samples)) {
     const auto known = std::span(sample_rows).first(samples);
-    if (samples < sample_rows.size() && std::find(known.begin(), known.end(), row) == known.end()) {
-      sample_rows[samples++] = row;
-    }
+    if (samples == sample_rows.size() && row > known.back()) continue;
+    if (std::ranges::find(known, row) != known.end()) continue;
+    if (samples < sample_rows.size()) ++samples;
+    sample_rows[samples - 1] = row;
+    for (size_t i = samples - 1; i > 0 && sample_rows[i] < sample_rows[i - 1]; --i)
+      std::swap(sample_rows[i], sample_rows[i - 1]);
   }
   untimed |= later.untimed;
   earliest_time = std::min(earliest_time, later.earliest_time);

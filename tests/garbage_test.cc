@@ -136,6 +136,20 @@ TEST(GarbageLog, AFilteredReportMayBeLargerThanMemory) {
   EXPECT_EQ(report.groups(0).count(), 2);
 }
 
+TEST(GarbageLog, SamplesALoadsLowestRowsInWhateverOrderItsBatchesCome) {
+  Harness store(Mode::kIndexed);
+  store.Apply(kOneDimension);
+  for (const uint64_t row : {40, 20, 50, 10, 60, 30}) {
+    v1::LookupRequest request = MakeLookup("d", {"a"});
+    request.mutable_batch()->mutable_load()->set_id("load");
+    request.mutable_batch()->set_number(row);
+    request.mutable_batch()->mutable_rows()->set_first(row);
+    store.Lookup(request);
+    if (row == 10) Report(store);  // So that stored totals meet new ones.
+  }
+  EXPECT_THAT(Report(store).at(0).sample_rows(), testing::ElementsAre(10, 20, 30));
+}
+
 TEST(GarbageLog, ReportsMoreValuesThanItRanks) {
   Harness store(Mode::kIndexed);
   store.Apply(kOneDimension);

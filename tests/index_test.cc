@@ -20,12 +20,14 @@ TEST(IndexConcurrency, BuiltFromManyFilesHasEachMembersLatestKey) {
     for (int i = begin; i < end; ++i) {
       rows.push_back({members[i], absl::StrCat(expected[i] = ++issued)});
     }
-    store.Upsert("d", MakeRows({"k", "v"}, rows));
+    return store.Upsert("d", MakeRows({"k", "v"}, rows)).load().id();
   };
   change(0, kMembers);
   change(kMembers / 3, kMembers - 1);
   change(kMembers / 2 - 5, kMembers / 2 + 5);
-  EXPECT_TRUE(store.Lookup(MakeLookup("d", members)) == expected);
+  const std::vector<SurrogateKey> kept = expected;
+  EXPECT_EQ(store.Cli({"undo", change(0, kMembers)}).status, 0);
+  EXPECT_TRUE(store.Lookup(MakeLookup("d", members)) == kept);
   EXPECT_TRUE(Ok(store.client().GetStatus()).dimensions(0).indexed());
 
   store.Stop();
